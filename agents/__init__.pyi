@@ -1,0 +1,15 @@
+from .deep.a2oc import A2OC as A2OC
+from .deep.dqnoc import DQNOC as DQNOC
+from .deep.option_critic import OptionCritic as OptionCritic
+from .deep.policy import OptionCriticPolicy as OptionCriticPolicy
+from .deep.smdp_dqn import SMDPDQN as SMDPDQN
+from .deep.smdp_ppo import SMDPPPO as SMDPPPO
+from .linear import SMDPTDC as SMDPTDC
+from .linear import TDC as TDC
+from .linear import LinearOptionCritic as LinearOptionCritic
+from .tabular import ActorCritic as ActorCritic
+from .tabular import IntraOptionQLearning as IntraOptionQLearning
+from .tabular import QLearning as QLearning
+from .tabular import Sarsa as Sarsa
+from .tabular import SMDPQLearning as SMDPQLearning
+from .tabular import TabularOptionCritic as TabularOptionCritic

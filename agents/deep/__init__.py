@@ -1,0 +1,1 @@
+"""Agents built on Stable-Baselines3."""

@@ -1,0 +1,1 @@
+"""Speed, memory and learning benchmarks. Run them with `python -m benchmarks`."""

@@ -1,0 +1,25 @@
+"""How agents and wrappers report the running option."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+
+class OptionState(NamedTuple):
+    """The `state` that an agent's `predict` returns, with one entry for each env."""
+
+    option: NDArray[np.int64]
+    """The option that chose the action."""
+    switched: NDArray[np.bool_]
+    """Whether that option was chosen anew at this step (it may be the same one again)."""
+
+
+def show_option(env: gym.Env[Any, Any], option: int, switched: bool) -> None:
+    """Tell an env which option takes its next steps, if it draws an option trail."""
+    viewer = getattr(env.unwrapped, "option_viewer", None)
+    if viewer is not None:
+        viewer.show_option(option, switched)

@@ -1,0 +1,41 @@
+"""Random draws for kernels. A stream is a SplitMix64 generator whose state is one uint64."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_options._jit import inline
+
+Stream = NDArray[np.uint64]
+
+
+def new_stream(seed: int | np.random.Generator | np.random.SeedSequence | None) -> Stream:
+    """Start a stream. It is a plain array, so it is cheap to pass to a kernel and easy to save."""
+    return np.random.default_rng(seed).integers(2**64, size=1, dtype=np.uint64)
+
+
+@inline
+def uniform(stream: Stream) -> float:
+    """Draw from [0, 1)."""
+    z = stream[0] + np.uint64(0x9E3779B97F4A7C15)
+    stream[0] = z
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64((z ^ (z >> np.uint64(31))) >> np.uint64(11))) * 2.0**-53
+
+
+@inline
+def below(n: int, stream: Stream) -> int:
+    """Draw an integer from 0 to n - 1."""
+    return int(uniform(stream) * n)
+
+
+@inline
+def categorical(probabilities: NDArray[np.float64], stream: Stream) -> int:
+    """Draw an index. It is in range even if the probabilities hold NaN."""
+    u, index = uniform(stream), 0
+    for i in range(len(probabilities) - 1):
+        u -= probabilities[i]
+        index += u >= 0
+    return index

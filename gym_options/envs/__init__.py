@@ -1,0 +1,1 @@
+"""Environments. `import gym_options` registers them with Gymnasium."""

@@ -1,0 +1,1 @@
+"""pygame drawing, apart from the dynamics."""

@@ -1,0 +1,242 @@
+"""`FiniteMDP`, the one sparse model of a finite world."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_options import _checks as check
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Outcome = tuple[float, int, float, bool]
+
+# Wrappers that watch or end episodes but leave every transition and reward as it is.
+_WATCHERS = {
+    "gymnasium.wrappers.common.OrderEnforcing",
+    "gymnasium.wrappers.common.PassiveEnvChecker",
+    "gymnasium.wrappers.common.RecordEpisodeStatistics",
+    "gymnasium.wrappers.common.TimeLimit",
+    "gymnasium.wrappers.rendering.HumanRendering",
+    "gymnasium.wrappers.rendering.RecordVideo",
+    "gymnasium.wrappers.rendering.RenderCollection",
+    "stable_baselines3.common.monitor.Monitor",
+}
+
+
+class FiniteMDP:
+    """Outcome rows for each state and action, a start distribution and a discount.
+
+    Row `s * n_actions + a` holds the outcomes `indptr[row]` to `indptr[row + 1] - 1`. Outcome `k`
+    happens with `probability[k]`, leads to `next_state[k]`, pays `reward[k]` and ends the episode
+    if `terminated[k]`. A successor may repeat within a row. All arrays are read-only.
+
+    Most programs build one with `from_env` or `from_arrays`.
+    """
+
+    def __init__(
+        self,
+        n_actions: int,
+        indptr: ArrayLike,
+        probability: ArrayLike,
+        next_state: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+        start: ArrayLike | None = None,
+        gamma: float = 0.99,
+    ) -> None:
+        self.gamma = check.number("gamma", gamma, 0, 1)
+        self.n_actions = check.integer("n_actions", n_actions)
+        self.indptr: NDArray[np.int64] = check.frozen(np.array(indptr, dtype=np.int64).ravel())
+        self.n_states, left_over = divmod(len(self.indptr) - 1, self.n_actions)
+        if self.n_states < 1 or left_over or self.indptr[0] != 0:
+            raise ValueError("indptr must start at 0 and have n_states * n_actions + 1 entries")
+        lengths = np.diff(self.indptr)
+        if lengths.min() < 1:
+            raise ValueError(f"probabilities of {self._name(lengths.argmin())} must sum to 1, got 0")
+        self.max_outcomes = int(lengths.max())
+
+        p = self._column("probability", probability, 0, 1 + check.SUM_TOLERANCE).astype(np.float64)
+        totals = np.add.reduceat(p, self.indptr[:-1])
+        if abs(totals[worst := np.abs(totals - 1).argmax()] - 1) > check.SUM_TOLERANCE:
+            raise ValueError(
+                f"probabilities of {self._name(worst)} must sum to 1, got {totals[worst]:.9g}"
+            )
+        p /= np.repeat(totals, lengths)
+        self.probability: NDArray[np.float64] = check.frozen(p)
+        successors = self._column("next_state", next_state, 0, self.n_states - 1)
+        if successors.dtype.kind == "f" and (successors % 1).any():
+            raise ValueError("next_state must hold integers")
+        self.next_state: NDArray[np.int32] = check.frozen(successors.astype(np.int32))
+        rewards = self._column("reward", reward, -np.inf, np.inf)
+        self.reward: NDArray[np.float64] = check.frozen(rewards.astype(np.float64))
+        ends = self._column("terminated", terminated, 0, 1)
+        self.terminated: NDArray[np.bool_] = check.frozen(ends.astype(np.bool_))
+        start = np.full(self.n_states, 1 / self.n_states) if start is None else start
+        self.start: NDArray[np.float64] = check.frozen(
+            check.distribution("start", start, (self.n_states,))
+        )
+
+    def _name(self, row: Any) -> str:
+        return f"state {row // self.n_actions}, action {row % self.n_actions}"
+
+    def _column(self, name: str, values: ArrayLike, low: float, high: float) -> NDArray[Any]:
+        column = np.asarray(values)
+        if column.shape != (self.indptr[-1],) or column.dtype.kind not in "biuf":
+            raise ValueError(f"{name} must hold one number for each of {self.indptr[-1]} outcomes")
+        good = np.isfinite(column) & (column >= low) & (column <= high)
+        if not good.all():
+            row = np.searchsorted(self.indptr, k := good.argmin(), side="right") - 1
+            check.number(f"{name} of {self._name(row)}", float(column[k]), low, high)
+        return column
+
+    @classmethod
+    def from_arrays(
+        cls, P: Any, r: ArrayLike, gamma: float, start: ArrayLike | None = None
+    ) -> FiniteMDP:
+        """Build a model with no terminal outcomes from `P[s, a, s']` and `r[s, a]`.
+
+        `P` may also be a scipy sparse array with one row for each `s * n_actions + a`.
+        `start` defaults to uniform.
+        """
+        from scipy import sparse
+
+        rewards = check.array("r", r, (None, None))
+        n_states, n_actions = rewards.shape
+        flat = (n_states * n_actions, n_states)
+        P = P if sparse.issparse(P) else np.asarray(P, dtype=np.float64)
+        wanted = flat if sparse.issparse(P) and P.ndim == 2 else (n_states, n_actions, n_states)
+        if P.shape != wanted:
+            raise ValueError(
+                f"P must have shape {wanted} to match r of shape {rewards.shape}, got {P.shape}"
+            )
+        rows = sparse.csr_array(P.reshape(flat))
+        paid = np.repeat(rewards.ravel(), np.diff(rows.indptr))
+        never = np.zeros(rows.nnz, dtype=bool)
+        return cls(n_actions, rows.indptr, rows.data, rows.indices, paid, never, start, gamma)
+
+    @classmethod
+    def from_env(cls, env: gym.Env[Any, Any], gamma: float = 0.99) -> FiniteMDP:
+        """Read the model of one of our grids, or of any env with a toy-text `P`.
+
+        The model has no time limit. A wrapper that may change actions or rewards is refused, since
+        the model would then describe another world.
+        """
+        if not isinstance(env, gym.Env):
+            raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
+        base: Any = env.unwrapped
+        own = getattr(base, "mdp", None)
+        if not isinstance(own, FiniteMDP) and not hasattr(base, "P"):
+            raise ValueError(
+                f"env {type(base).__name__} has no model: it must be a grid or have a toy-text `P`"
+            )
+        while isinstance(env, gym.Wrapper):
+            kind = type(env)
+            harmless = kind.step in (gym.Wrapper.step, gym.ObservationWrapper.step)
+            if not harmless and f"{kind.__module__}.{kind.__name__}" not in _WATCHERS:
+                raise ValueError(
+                    f"env is wrapped in {kind.__name__}, which may change its model; "
+                    "pass env.unwrapped for the model of the bare env"
+                )
+            env = env.env
+        if isinstance(own, FiniteMDP):
+            return own.with_gamma(gamma)
+        if getattr(base, "fickle_passenger", False):
+            raise ValueError("env has no full model: `P` leaves out fickle_passenger=True")
+        return cls._from_table(base, gamma)
+
+    @classmethod
+    def _from_table(cls, env: Any, gamma: float) -> FiniteMDP:
+        states, actions = (
+            range(int(space.start), int(space.start + space.n))
+            if isinstance(space, gym.spaces.Discrete)
+            else range(len(table))
+            for space, table in (
+                (env.observation_space, env.P),
+                (env.action_space, next(iter(env.P.values() if hasattr(env.P, "values") else env.P))),
+            )
+        )
+        try:
+            rows = [[x for x in env.P[s][a] if x[0] != 0] for s in states for a in actions]
+        except LookupError as error:
+            raise ValueError(f"env.P must cover every state and action; it lacks {error}") from None
+        table = np.array([x for row in rows for x in row], dtype=np.float64).reshape(-1, 4)
+        probability, successor, reward, terminated = table.T
+        return cls(
+            len(actions),
+            np.cumsum([0, *map(len, rows)]),
+            probability,
+            successor - states.start,
+            reward,
+            terminated,
+            getattr(env, "initial_state_distrib", None),
+            gamma,
+        )
+
+    def with_gamma(self, gamma: float) -> FiniteMDP:
+        """Return the same world under another discount. The arrays are shared."""
+        other = copy.copy(self)
+        other.gamma = check.number("gamma", gamma, 0, 1)
+        return other
+
+    def outcomes(self, state: int, action: int) -> list[Outcome]:
+        """Return one row as (probability, next state, reward, terminated) tuples."""
+        row = check.integer("state", state, 0, self.n_states - 1) * self.n_actions
+        row += check.integer("action", action, 0, self.n_actions - 1)
+        span = slice(self.indptr[row], self.indptr[row + 1])
+        columns = self.probability, self.next_state, self.reward, self.terminated
+        return list(zip(*(column[span].tolist() for column in columns), strict=True))
+
+    @cached_property
+    def expected_reward(self) -> NDArray[np.float64]:
+        """`r[s, a]`."""
+        sums = np.add.reduceat(self.probability * self.reward, self.indptr[:-1])
+        return check.frozen(sums.reshape(self.n_states, self.n_actions))
+
+    @cached_property
+    def transitions(self) -> csr_array:
+        """`P[s * n_actions + a, s']`, the probability of reaching `s'` with the episode going on.
+
+        A row falls short of 1 by its probability of ending the episode. Do not modify it.
+        """
+        from scipy.sparse import csr_array
+
+        indptr = self.indptr.astype(np.int32 if self.indptr[-1] < 2**31 else np.int64)
+        matrix = csr_array(
+            (np.where(self.terminated, 0.0, self.probability), self.next_state.copy(), indptr),
+            shape=(self.n_states * self.n_actions, self.n_states),
+        )
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def cumulative(self) -> NDArray[np.float64]:
+        """Running sums of `probability` within each row, for sampling. Each row ends in 1."""
+        sums = self.probability.copy()
+        at, ends = self.indptr[:-1] + 1, self.indptr[1:]
+        while (inside := at < ends).any():
+            at, ends = at[inside], ends[inside]
+            sums[at] += sums[at - 1]
+            at += 1
+        sums[self.indptr[1:] - 1] = 1.0
+        return check.frozen(sums)
+
+    @cached_property
+    def start_cumulative(self) -> NDArray[np.float64]:
+        """Running sums of `start`; `searchsorted(u, side="right")` draws a start state."""
+        sums = np.cumsum(self.start)
+        return check.frozen(sums / sums[-1])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():  # Unpickled arrays come back writable.
+            self.__dict__[name] = check.frozen(value) if isinstance(value, np.ndarray) else value
+
+    def __repr__(self) -> str:
+        return f"FiniteMDP(n_states={self.n_states}, n_actions={self.n_actions}, gamma={self.gamma})"

@@ -1,0 +1,343 @@
+"""Options: as callables of the observation, and as tables over a finite world."""
+
+from __future__ import annotations
+
+import dataclasses
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, overload
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gym_options import _checks as check
+from gym_options.mdp import FiniteMDP
+
+__all__ = [
+    "Option",
+    "RandomPolicy",
+    "TabularOptions",
+    "primitive_options",
+    "random_options",
+    "tabulate",
+]
+
+TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """A temporally extended action, given by callables of the observation.
+
+    Args:
+        policy: returns an action, or another `Option`, which then runs to its end.
+        termination: returns the probability of ending on arrival at the observation.
+        initiation: returns whether the option may start there; None means everywhere.
+        name: used in error messages.
+        max_steps: ends the option after this many primitive steps.
+        on_start: called with the observation at each start, to reset an option's memory.
+    """
+
+    policy: Callable[[Any], Any]
+    termination: Callable[[Any], float]
+    initiation: Callable[[Any], bool] | None = None
+    name: str = ""
+    max_steps: int | None = None
+    on_start: Callable[[Any], object] | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("policy", "termination", "initiation", "on_start"):
+            value = getattr(self, field)
+            if not callable(value) and (value is not None or field in ("policy", "termination")):
+                raise ValueError(f"{field} must be a callable of the observation, got {value!r}")
+        if self.max_steps is not None:
+            check.integer("max_steps", self.max_steps)
+
+    def label(self, index: int) -> str:
+        """Name this option in a message."""
+        return f"option {index} ({self.name!r})" if self.name else f"option {index}"
+
+
+class RandomPolicy:
+    """Base class of a stochastic option policy that draws from the seeded stream of its runner."""
+
+    def sample(self, observation: Any, uniform: Callable[[], float]) -> Any:
+        """Draw an action; `uniform()` draws from [0, 1)."""
+        raise NotImplementedError
+
+    def probabilities(self, observation: Any) -> NDArray[np.float64]:
+        """Return the probability of each discrete action."""
+        raise NotImplementedError
+
+    def __call__(self, observation: Any) -> Any:
+        return self.sample(observation, np.random.default_rng().random)
+
+
+class _Column:
+    """One option's column of a table, as a callable of the state. One row serves every state."""
+
+    def __init__(self, values: NDArray[Any], first_state: int) -> None:
+        self.values, self.first_state = values, first_state
+        self._seen: dict[Any, Any] = {}
+        self._constant = self._convert(values[0]) if len(values) == 1 else None
+
+    def _convert(self, row: Any) -> Any:
+        return row.item()
+
+    def _row(self, observation: Any) -> Any:
+        if len(self.values) == 1:
+            return self.values[0]
+        last = self.first_state + len(self.values) - 1
+        state = np.asarray(observation)[()]
+        state = check.integer("the state given to a tabular option", state, self.first_state, last)
+        return self.values[state - self.first_state]
+
+    def read(self, observation: Any) -> Any:
+        if self._constant is not None:
+            return self._constant
+        try:
+            return self._seen[observation]
+        except (KeyError, TypeError):
+            value = self._convert(self._row(observation))
+            self._seen[int(observation)] = value
+            return value
+
+
+class _TablePolicy(_Column, RandomPolicy):
+    def __init__(self, values: NDArray[Any], first_state: int, first_action: int) -> None:
+        super().__init__(values, first_state)
+        self.first_action = first_action
+
+    def _convert(self, row: Any) -> Any:
+        sums = np.cumsum(row)
+        return (sums / sums[-1]).tolist()
+
+    def sample(self, observation: Any, uniform: Callable[[], float]) -> int:
+        return self.first_action + bisect_right(self.read(observation), uniform())
+
+    def probabilities(self, observation: Any) -> NDArray[np.float64]:
+        return np.asarray(self._row(observation))
+
+
+class Tables(NamedTuple):
+    """The arrays of `TabularOptions`, with one row where the options ignore the state."""
+
+    policy: NDArray[np.float64]
+    termination: NDArray[np.float64]
+    initiation: NDArray[np.bool_]
+
+
+class TabularOptions(Sequence[Option]):
+    """Markov options as tables. It is a sequence of `Option`, and `+` joins two of them.
+
+    Args:
+        policy: `policy[s, o, a]`. Tables with a single row ignore the state, and fit any env.
+        termination: `termination[s, o]`, the probability of ending on arrival in `s`.
+        initiation: `initiation[s, o]`; None means everywhere.
+        names: one for each option.
+        n_states: repeats single-row tables for this many states, at no cost in memory.
+        first_state, first_action: the `start` of the env's Discrete spaces.
+    """
+
+    def __init__(
+        self,
+        policy: ArrayLike,
+        termination: ArrayLike,
+        initiation: ArrayLike | None = None,
+        names: Iterable[str] | None = None,
+        *,
+        n_states: int | None = None,
+        first_state: int = 0,
+        first_action: int = 0,
+    ) -> None:
+        pi = check.distribution("policy", policy, (None, None, None))
+        rows, n_options, self.n_actions = pi.shape
+        if not pi.size:
+            raise ValueError(f"policy must hold at least one state and option, got {pi.shape}")
+        beta = check.array("termination", termination, (rows, n_options), 0, 1)
+        allowed = np.ones((rows, n_options)) if initiation is None else initiation
+        allowed = check.array("initiation", allowed, (rows, n_options), 0, 1) > 0
+        self.tables = Tables(check.frozen(pi), check.frozen(beta), check.frozen(allowed))
+        self.n_states = rows if n_states is None or rows > 1 else check.integer("n_states", n_states)
+        self.names = [""] * n_options if names is None else [str(name) for name in names]
+        if len(self.names) != n_options:
+            raise ValueError(f"names must have {n_options} entries, got {len(self.names)}")
+        self.first_state, self.first_action = int(first_state), int(first_action)
+
+    def _full(self, table: NDArray[Any]) -> NDArray[Any]:
+        return np.broadcast_to(table, (self.n_states, *table.shape[1:]))
+
+    @property
+    def policy(self) -> NDArray[np.float64]:
+        """`policy[s, o, a]`, read-only."""
+        return self._full(self.tables.policy)
+
+    @property
+    def termination(self) -> NDArray[np.float64]:
+        """`termination[s, o]`, read-only."""
+        return self._full(self.tables.termination)
+
+    @property
+    def initiation(self) -> NDArray[np.bool_]:
+        """`initiation[s, o]`, read-only."""
+        return self._full(self.tables.initiation)
+
+    def _like(self, tables: Iterable[Any], names: list[str], n_states: int) -> TabularOptions:
+        policy, termination, initiation = tables
+        firsts = {"first_state": self.first_state, "first_action": self.first_action}
+        return TabularOptions(policy, termination, initiation, names, n_states=n_states, **firsts)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, index: int) -> Option: ...
+    @overload
+    def __getitem__(self, index: slice) -> TabularOptions: ...
+    def __getitem__(self, index: int | slice) -> Option | TabularOptions:
+        name = self.names[index]
+        policy, termination, initiation = parts = [table[:, index] for table in self.tables]
+        if isinstance(name, list):
+            return self._like(parts, name, self.n_states)
+        return Option(
+            _TablePolicy(policy, self.first_state, self.first_action),
+            _Column(termination, self.first_state).read,
+            None if initiation.all() else _Column(initiation, self.first_state).read,
+            name,
+        )
+
+    @overload
+    def __add__(self, other: TabularOptions) -> TabularOptions: ...
+    @overload
+    def __add__(self, other: Sequence[Option]) -> Sequence[Option]: ...
+    def __add__(self, other: Sequence[Option]) -> Sequence[Option]:
+        if not isinstance(other, TabularOptions):
+            return [*self, *other]
+        n_states = max(self.n_states, other.n_states)
+        for options in (self, other):
+            options.check_fits(n_states, self.n_actions)
+        rows = max(len(self.tables.policy), len(other.tables.policy))
+        joined = (
+            np.concatenate([np.broadcast_to(t, (rows, *t.shape[1:])) for t in pair], axis=1)
+            for pair in zip(self.tables, other.tables, strict=True)
+        )
+        return self._like(joined, self.names + other.names, n_states)
+
+    def __radd__(self, other: Sequence[Option]) -> list[Option]:
+        return [*other, *self]
+
+    def check_fits(self, n_states: int | None, n_actions: int) -> None:
+        """Raise unless the tables fit a world of this size; None is a world that is not finite."""
+        if self.n_states not in (1, n_states) or self.n_actions != n_actions:
+            raise ValueError(
+                f"options are tables for {self.n_states} states and {self.n_actions} actions, but "
+                f"need {n_states or 'one row, as there are no numbered'} states and "
+                f"{n_actions} actions"
+            )
+
+    def __repr__(self) -> str:
+        return f"TabularOptions({len(self)} options, {self.n_states} states)"
+
+
+World = gym.Env[Any, Any] | FiniteMDP
+
+
+def _sizes(world: World) -> tuple[int, dict[str, int]]:
+    """Return the number of actions, and the keyword arguments of `TabularOptions`."""
+    if isinstance(world, FiniteMDP):
+        return world.n_actions, {"n_states": world.n_states}
+    states, actions = world.observation_space, check.discrete("action", world.action_space)
+    sizes = {"first_action": int(actions.start)}
+    if isinstance(states, gym.spaces.Discrete):
+        sizes |= {"n_states": int(states.n), "first_state": int(states.start)}
+    return int(actions.n), sizes
+
+
+def primitive_options(env: World) -> TabularOptions:
+    """Return one one-step option for each action of an env or a `FiniteMDP`."""
+    n, sizes = _sizes(env)
+    names = [f"action {a + sizes.get('first_action', 0)}" for a in range(n)]
+    return TabularOptions(np.eye(n)[None], np.ones((1, n)), None, names, **sizes)
+
+
+def random_options(
+    env: World,
+    n_policies: int = 40,
+    terminations: Sequence[float] = TIME_SCALES,
+    seed: int | None = 0,
+    bias: tuple[float, float] = (0.5, 1.0),
+) -> TabularOptions:
+    """Return the options of Kumar and Precup (2017): `n_policies * len(terminations)` of them.
+
+    Each policy favours one action, drawn uniformly, with a probability drawn from the range `bias`,
+    and takes the others evenly. It is paired with each constant termination probability.
+    """
+    n_actions, sizes = _sizes(env)
+    n = check.integer("n_policies", n_policies, 1, 10**6)
+    betas = check.array("terminations", terminations, (None,), 0, 1)
+    low, high = check.array("bias", bias, (2,), 0, 1)
+    rng = np.random.default_rng(seed)
+    favourite, p = rng.integers(n_actions, size=n), rng.uniform(low, high, n)
+    policy = np.repeat(((1 - p) / max(n_actions - 1, 1))[:, None], n_actions, axis=1)
+    policy[np.arange(n), favourite] = p if n_actions > 1 else 1
+    names = [f"random {i}, beta {beta:g}" for i in range(n) for beta in betas]
+    policy = np.repeat(policy, len(betas), axis=0)
+    return TabularOptions(policy[None], np.tile(betas, n)[None], None, names, **sizes)
+
+
+def as_list(options: Iterable[Option]) -> list[Option]:
+    """Check for a non-empty collection of options."""
+    listed = list(options) if isinstance(options, Iterable) else []
+    if not listed or not all(isinstance(option, Option) for option in listed):
+        raise ValueError(f"options must be a non-empty sequence of Option, got {options!r}")
+    return listed
+
+
+def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
+    """Turn Markov options into tables by calling them on every state of a finite env or MDP.
+
+    A policy must be deterministic or a `RandomPolicy`. Where an option can neither start nor
+    continue, its policy is not called and its row is uniform.
+    """
+    n_actions, sizes = _sizes(env)
+    if "n_states" in sizes:
+        first = sizes.get("first_state", 0)
+        observations: Sequence[Any] = range(first, first + sizes["n_states"])
+    elif isinstance(env, gym.Env) and hasattr(grid := env.unwrapped, "observe"):
+        observations = [grid.observe(s) for s in range(FiniteMDP.from_env(env).n_states)]
+    else:
+        raise ValueError("options can be tabulated only on a grid or a Discrete observation space")
+    sizes["n_states"] = n_states = len(observations)
+    if isinstance(options, TabularOptions):
+        options.check_fits(n_states, n_actions)
+        if all(getattr(options, key) == value for key, value in sizes.items()):
+            return options
+        return TabularOptions(*options.tables, options.names, **sizes)
+
+    options = as_list(options)
+    check.fits_in_memory("the table of options", n_states, len(options), n_actions)
+    policy = np.full((n_states, len(options), n_actions), 1 / n_actions)
+    termination, initiation = np.ones((2, n_states, len(options)))
+    first = sizes.get("first_action", 0)
+    for o, option in enumerate(options):
+        if option.max_steps is not None or option.on_start is not None:
+            raise ValueError(f"{option.label(o)} has a time limit or memory, so it is not Markov")
+        for s, observation in enumerate(observations):
+            where = f"{option.label(o)} in state {s}"
+            beta = check.number(f"termination of {where}", 1.0 * option.termination(observation), 0, 1)
+            starts = option.initiation is None or bool(option.initiation(observation))
+            termination[s, o], initiation[s, o] = beta, starts
+            if beta == 1 and not starts:
+                continue
+            if isinstance(option.policy, RandomPolicy):
+                row = option.policy.probabilities(observation)
+                policy[s, o] = check.array(f"the policy of {where}", row, (n_actions,))
+                continue
+            action, *again = (option.policy(observation) for _ in range(4))
+            if any(other != action for other in again):
+                raise ValueError(f"the policy of {where} is random: make it a RandomPolicy")
+            action = np.asarray(action)[()]
+            a = check.integer(f"the action of {where}", action, first, first + n_actions - 1)
+            policy[s, o] = np.arange(n_actions) == a - first
+    return TabularOptions(policy, termination, initiation, [o.name for o in options], **sizes)
