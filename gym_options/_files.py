@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never damages what was there."""
+"""Saved files: writing them so that a crash or a full disk does no damage, and knowing them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 
 @contextlib.contextmanager
@@ -22,3 +23,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_saved(path: object, header: Any, agent: str, version: int) -> None:
+    """Check a saved agent's header: its `format`, and its class and bases under `agent`."""
+    if not isinstance(header, dict) or not {"format", "agent"} <= header.keys():
+        raise ValueError(f"{path} was saved by another algorithm or library, not by {agent}")
+    if header["format"] > version:
+        raise ValueError(
+            f"{path} has format {header['format']}, newer than {version}; upgrade gym-options"
+        )
+    if agent not in header["agent"]:
+        raise ValueError(f"{path} was saved by {header['agent'][0]}, not by {agent}")

@@ -1,6 +1,9 @@
-"""Random draws for kernels. A stream is a SplitMix64 generator whose state is one uint64."""
+"""Distributions for kernels. A stream is a SplitMix64 generator whose state is one uint64."""
 
 from __future__ import annotations
+
+import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,3 +42,28 @@ def categorical(probabilities: NDArray[np.float64], stream: Stream) -> int:
         u -= probabilities[i]
         index += u >= 0
     return index
+
+
+@inline
+def normal(stream: Stream) -> float:
+    """Draw from the standard normal distribution (Box and Muller, 1958)."""
+    return math.sqrt(-2 * math.log(1 - uniform(stream))) * math.cos(2 * math.pi * uniform(stream))
+
+
+@inline
+def sigmoid(logit: float) -> float:
+    """The logistic function."""
+    return 1 / (1 + math.exp(-np.float64(logit)))
+
+
+@inline
+def softmax(logits: NDArray[Any], sharpness: float, out: NDArray[np.float64]) -> None:
+    """Write softmax(sharpness * logits); `out` may be `logits`."""
+    top, total = -math.inf, 0.0
+    for k in range(len(out)):
+        top = max(top, logits[k])
+    for k in range(len(out)):
+        out[k] = math.exp(sharpness * (logits[k] - top))
+        total += out[k]
+    for k in range(len(out)):
+        out[k] /= total

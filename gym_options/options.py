@@ -23,6 +23,7 @@ __all__ = [
     "tabulate",
 ]
 
+EXECUTIONS = ("call_and_return", "polling", "interruption")
 TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 

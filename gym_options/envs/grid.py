@@ -6,7 +6,6 @@ import hashlib
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -17,13 +16,12 @@ from gym_options import _checks as check
 from gym_options.envs.base import ViewedEnv, reset_options
 from gym_options.envs.grid_model import SLIPS, Rules, grid_mdp
 from gym_options.envs.grid_observations import OBSERVERS
-from gym_options.envs.layout import Cell, MapSource, read_layout
+from gym_options.envs.layout import MAPS, Cell, MapSource, read_layout
 from gym_options.mdp import FiniteMDP, Outcome
 
 if TYPE_CHECKING:
     from gym_options.envs.rendering.viewer import Viewer
 
-MAPS = Path(__file__).parent / "maps"
 Goals = Cell | Sequence[Cell]
 
 

@@ -45,7 +45,7 @@ class GridWorldVector(NativeVectorEnv):
             self.world.episodes[:] = old.episodes
             self.world.later_model[(old.model > 0) | (old.later_model == 0)] = 0
 
-    def _place(self, start: Any, mask: NDArray[np.bool_]) -> None:
+    def _place(self, mask: NDArray[np.bool_]) -> None:
         self.world.state[mask] = self.env.state
 
     def _observations(self) -> NDArray[Any]:

@@ -19,6 +19,7 @@ from gym_options import _checks as check
 Cell = tuple[int, int]
 MapSource = str | os.PathLike[str] | Sequence[str]
 
+MAPS = Path(__file__).parent / "maps"
 MAX_CELLS = 2048 * 2048
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 """Row and column steps of the actions up, down, left and right."""
@@ -91,6 +92,12 @@ class Layout:
 
 def read_layout(source: MapSource) -> Layout:
     """Read map text, a list of rows or a map file. Rows and columns count from 0."""
+    lines = map_lines(source)
+    return (_parse_cached if sum(map(len, lines)) < 100_000 else _parse)(lines)
+
+
+def map_lines(source: MapSource) -> tuple[str, ...]:
+    """Return the lines of map text, of a list of rows or of a file."""
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
         try:
             with Path(source).expanduser().open(encoding="utf-8-sig") as file:
@@ -104,7 +111,7 @@ def read_layout(source: MapSource) -> Layout:
             raise ValueError(f"layout must be map text, rows or a path, got {source!r}") from None
     if len(source) > 2 * MAX_CELLS:
         raise ValueError(f"layout is too large: the limit is {MAX_CELLS:,} cells")
-    return (_parse_cached if len(source) < 100_000 else _parse)(source)
+    return tuple(source.removeprefix("\ufeff").replace("\xa0", " ").splitlines())
 
 
 def _is_path(text: str) -> bool:
@@ -114,8 +121,7 @@ def _is_path(text: str) -> bool:
     return os.path.isfile(text) or bool(re.search(r"[/\\]|\.[a-zA-Z]{3}$", text))
 
 
-def _parse(text: str) -> Layout:
-    lines = text.removeprefix("\ufeff").replace("\xa0", " ").splitlines()
+def _parse(lines: Sequence[str]) -> Layout:
     rows = _walled_rows(lines) or _open_rows(lines)
     if len(rows) * max(map(len, rows)) > MAX_CELLS:
         raise ValueError(f"layout is too large: the limit is {MAX_CELLS:,} cells")
@@ -138,7 +144,7 @@ def _parse(text: str) -> Layout:
 _parse_cached = functools.lru_cache(maxsize=16)(_parse)
 
 
-def _walled_rows(lines: list[str]) -> list[str] | None:
+def _walled_rows(lines: Sequence[str]) -> list[str] | None:
     """Drop all outer white space, if it cannot be floor: walls or dots line the map's edges."""
     filled = [line.rstrip() for line in lines if line.strip()]
     if not filled:
@@ -153,7 +159,7 @@ def _walled_rows(lines: list[str]) -> list[str] | None:
     return None
 
 
-def _open_rows(lines: list[str]) -> list[str]:
+def _open_rows(lines: Sequence[str]) -> list[str]:
     """Read a map in which white space at an edge may be floor."""
     filled = [line for line in lines if line.strip()]
     indent = min(len(line) - len(line.lstrip()) for line in filled)

@@ -96,7 +96,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         """Check reset's options, and make `world` ready for the copies in `mask` to restart."""
         raise NotImplementedError
 
-    def _place(self, start: Any, mask: NDArray[np.bool_]) -> None:
+    def _place(self, mask: NDArray[np.bool_]) -> None:
         """Put restarted copies where `env` has just been reset to."""
         raise NotImplementedError
 
@@ -125,7 +125,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             self._stream = new_stream(self.np_random)
         self._restart(mask, self._stream)
         if "start" in options:
-            self._place(options["start"], mask)
+            self._place(mask)
         return self._observations(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

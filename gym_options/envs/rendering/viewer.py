@@ -93,6 +93,12 @@ class Viewer:
         if self.human:
             self._show()
 
+    def jump(self, pose: Any) -> None:
+        """Count a step that carries the agent elsewhere, and drop the trail."""
+        self.pose = pose
+        self.trail.clear()
+        self.advance(pose)
+
     def still(self, pose: Any, goals: Any, steps: int) -> NDArray[np.uint8] | None:
         """Render one pose with no trail."""
         self.begin(pose, goals, max(steps, 0))

@@ -1,0 +1,7 @@
+"""Options made by planning."""
+
+from gym_options.discovery.graphs import bottleneck_options, bottlenecks, eigenoptions
+from gym_options.discovery.hallways import hallway_options, hallways
+from gym_options.discovery.subgoals import subgoal_options
+
+__all__ = ["bottleneck_options", "bottlenecks", "eigenoptions", "hallway_options", "hallways", "subgoal_options"]

@@ -1,0 +1,153 @@
+"""Optimal control over actions or options.
+
+Every solver takes `(mdp, options=None, tol=1e-8, influence=None, max_iterations=...)` and returns a
+`Solution` whose values are within `tol` of the optimum, or raises `ConvergenceError`. An influence
+function matters only where it is zero: it then bars the option, as an initiation set does.
+
+With gamma = 1 no sweep bounds the error, so all use policy iteration, and find the best policy
+among those whose episodes end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from gym_options import _checks as check
+from gym_options.mdp import FiniteMDP
+from gym_options.options import Option, TabularOptions
+from gym_options.planning.chains import not_converged
+from gym_options.planning.evaluation import action_values, evaluate
+from gym_options.planning.intra_option import PairSweeps
+from gym_options.planning.iteration import MAX_SWEEPS, iterate
+from gym_options.planning.option_values import pair_values
+from gym_options.planning.problem import Floats, Solution, as_mdp, as_policy, as_tables, weights
+
+Options = Sequence[Option] | None
+
+
+def _greedy(q: Floats, allowed: Floats, iterations: int) -> Solution:
+    masked = np.where(allowed > 0, q, -np.inf)
+    return Solution(masked.max(axis=1), masked.argmax(axis=1), iterations, q)
+
+
+def _smdp_iteration(
+    mdp: FiniteMDP, options: TabularOptions, allowed: Floats, tol: float, max_iterations: int, follow: int
+) -> Solution:
+    """Iterate v = max_o (b + F v). With V held, intra-option sweeps converge to b + F v."""
+    solver = PairSweeps(mdp, options, mdp.gamma, mdp.expected_reward, 0.0)
+    for iteration in range(1, max_iterations + 1):
+        inner = solver.sweep(allowed, hold=True)
+        enough = max(1e-4 * inner, 0.1 * tol, 1e-15 * solver.horizon * np.abs(solver.q).max())
+        while inner > enough:
+            inner = solver.sweep(allowed, hold=True)
+        best = _greedy(solver.q, allowed, iteration)
+        if (error := inner + solver.horizon * np.abs(best.values - solver.v).max()) <= tol:
+            return best
+        solver.u += options.termination * (best.values - solver.v)[:, None]
+        solver.v = best.values
+        mu = as_policy("mu", best.policy, *allowed.shape) if follow else allowed
+        for _ in range(follow):
+            solver.sweep(mu)
+    raise not_converged("the iteration over options", error, tol)
+
+
+def _policy_iteration(
+    mdp: FiniteMDP, options: TabularOptions | None, allowed: Floats, tol: float, max_iterations: int
+) -> Solution:
+    """Improve only where that gains. From the uniform policy, that keeps episodes ending."""
+    mu, states = allowed.copy(), np.arange(mdp.n_states)
+    policy: NDArray[Any] | None = None
+    horizon = 1 / (1 - mdp.gamma) if mdp.gamma < 1 else 1.0
+    for iteration in range(1, max_iterations + 1):
+        if options is None:
+            q = action_values(mdp, evaluate(mdp, mu), mdp.gamma)
+        else:
+            q = pair_values(mdp, options, mu, mdp.gamma, 1.0, 0.0)
+        best = _greedy(q, allowed, iteration)
+        gain = best.values - (mu * q).sum(axis=1)
+        rounding = 1e-13 * np.abs(best.values).max()
+        better = gain > (rounding if mdp.gamma == 1 else max(0.5 * tol / horizon, 0.01 * rounding))
+        if not better.any():
+            if horizon * gain.max() > tol:
+                break
+            policy = _ending(mdp, options, mu) if mdp.gamma == 1 else best.policy
+            return Solution(best.values, policy, iteration, None if options is None else q)
+        mu[better] = 0
+        mu[states[better], best.policy[better]] = 1
+    raise not_converged("policy iteration", horizon * gain.max(), tol)
+
+
+def _ending(mdp: FiniteMDP, options: TabularOptions | None, mu: Floats) -> NDArray[np.int64]:
+    """Break the ties left in an optimal mu towards fewer steps, so that no loop is chosen."""
+    columns = mdp.probability, mdp.next_state, np.full(len(mdp.reward), -1.0), mdp.terminated
+    idle = ~mdp.expected_reward.any(axis=1) & _absorbing(mdp)
+    ends = columns[3] | idle[mdp.next_state]
+    timed = FiniteMDP(mdp.n_actions, mdp.indptr, *columns[:3], ends, gamma=1 - 1e-9)
+    if options is None:
+        q = action_values(timed, evaluate(timed, mu), timed.gamma)
+    else:
+        q = pair_values(timed, options, mu, timed.gamma, 1.0, 0.0)
+    return _greedy(q, mu, 0).policy
+
+
+def _absorbing(mdp: FiniteMDP) -> NDArray[np.bool_]:
+    stays = sparse.kron(sparse.eye_array(mdp.n_states), np.ones((mdp.n_actions, 1)), format="csr")
+    return np.asarray(mdp.transitions.multiply(stays).sum(axis=1).reshape(mdp.n_states, -1).min(axis=1) == 1)
+
+
+def _control(
+    mdp: FiniteMDP, options: Options, tol: float, influence: Any, max_iterations: int, follow: int | None, exact: bool = False
+) -> Solution:
+    tol, max_iterations = check.positive("tol", tol), check.integer("max_iterations", max_iterations)
+    exact = exact or as_mdp(mdp).gamma == 1
+    if options is None:
+        if influence is not None:
+            raise ValueError("influence needs options; pass primitive_options to bar actions")
+        if exact:
+            uniform = np.full(as_mdp(mdp).expected_reward.shape, 1 / mdp.n_actions)
+            return _policy_iteration(mdp, None, uniform, tol, max_iterations)
+        ends = bool(mdp.terminated.any())
+        return iterate(mdp.transitions, mdp.expected_reward, mdp.gamma, tol, max_iterations, follow, ends)
+    tables = as_tables(mdp, options)
+    allowed = weights(mdp, tables, influence)
+    if exact:
+        return _policy_iteration(mdp, tables, allowed, tol, max_iterations)
+    if follow is not None:
+        return _smdp_iteration(mdp, tables, allowed, tol, max_iterations, follow)
+    solver = PairSweeps(mdp, tables, mdp.gamma, mdp.expected_reward, 0.0)
+    iterations = solver.converge(allowed, True, tol, max_iterations)
+    return _greedy(solver.q, allowed, iterations)
+
+
+def solve(
+    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+) -> Solution:
+    """Solve by the fastest method for the problem."""
+    exact = as_mdp(mdp).gamma > 0.9995 and mdp.n_states * len(options or "a") <= 20_000
+    return _control(mdp, options, tol, influence, max_iterations, None, exact)
+
+
+def value_iteration(
+    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+) -> Solution:
+    """Solve by synchronous sweeps from zero. With options, one sweep backs up whole options."""
+    return _control(mdp, options, tol, influence, max_iterations, 0)
+
+
+def policy_iteration(
+    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = 10_000
+) -> Solution:
+    """Solve by exact evaluation and greedy improvement in turn."""
+    return _control(mdp, options, tol, influence, max_iterations, None, exact=True)
+
+
+def modified_policy_iteration(
+    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, sweeps: int = 20, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+) -> Solution:
+    """Solve by value iteration with `sweeps` evaluation sweeps after each improvement."""
+    return _control(mdp, options, tol, influence, max_iterations, check.integer("sweeps", sweeps, 0))

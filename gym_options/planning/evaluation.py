@@ -1,0 +1,102 @@
+"""What follows from one flat policy (thesis chapter 2). A policy is `[s, a]`, or an action for each state."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.sparse import csgraph, csr_array
+from scipy.special import softmax
+
+from gym_options import _checks as check
+from gym_options.mdp import FiniteMDP
+from gym_options.planning.chains import LEAK, Resolvent
+from gym_options.planning.iteration import MAX_SWEEPS, iterate
+from gym_options.planning.problem import Floats, as_mdp, chain
+
+LARGEST_DIRECT = 250_000
+
+
+def evaluate(
+    mdp: FiniteMDP, policy: ArrayLike, method: str = "auto", tol: float = 1e-10, max_iterations: int = MAX_SWEEPS
+) -> Floats:
+    """Return `v[s]`, by a sparse factorisation ("direct") or by sweeps within `tol` ("iterative")."""
+    check.choice("method", method, ["auto", "direct", "iterative"])
+    tol, max_iterations = check.positive("tol", tol), check.integer("max_iterations", max_iterations)
+    P, r = chain(mdp, policy)
+    if mdp.gamma < 1 and (method == "iterative" or (method == "auto" and len(r) > LARGEST_DIRECT)):
+        return iterate(P, r[:, None], mdp.gamma, tol, max_iterations, None, bool(mdp.terminated.any())).values
+    direct = {"auto": None, "direct": True, "iterative": False}[method]
+    return Resolvent(mdp.gamma * P, r != 0, direct=direct)(r)
+
+
+def discounted_weighting(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
+    """Return `d[s]`, the expected discounted visits from `mdp.start` (section 2.3)."""
+    return Resolvent(as_mdp(mdp).gamma * chain(mdp, policy)[0])(mdp.start.copy(), transpose=True)
+
+
+def successor_representation(mdp: FiniteMDP, policy: ArrayLike, states: ArrayLike | None = None) -> Floats:
+    """Return the rows `states` (default: all) of (I - gamma P)^-1, as a dense array."""
+    n = as_mdp(mdp).n_states
+    rows = np.arange(n) if states is None else check.array("states", states, (None,), 0, n - 1)
+    check.fits_in_memory("the successor representation", len(rows), n, itemsize=16, way_out="pass states")
+    starts = (rows[:, None] == np.arange(n)).astype(np.float64)
+    return Resolvent(mdp.gamma * chain(mdp, policy)[0])(starts.T, transpose=True).T
+
+
+def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
+    """Return the long-run share of time in each state, from `mdp.start` and back to it at each end."""
+    P, n = chain(mdp, policy)[0], mdp.n_states
+    ending = 1 - P.sum(axis=1)
+    # Node n stands between an end and the next start, and takes no time.
+    K = csr_array(sparse.block_array([[P, csr_array((ending * (ending > LEAK))[:, None])], [csr_array(mdp.start[None]), None]]))
+    K.eliminate_zeros()
+    count, label = csgraph.connected_components(K, connection="strong")
+    source, target = (label[nodes] for nodes in K.nonzero())
+    recurrent = ~np.isin(label, source[source != target])
+    last = np.zeros(count, dtype=int)
+    np.maximum.at(last, label, np.arange(n + 1))
+    anchor = recurrent & (last[label] == np.arange(n + 1))
+    # Stopped at one anchor in each closed class, the chain gives the odds of ending up in that
+    # class, and the visits in one round trip from the anchor.
+    stopped = Resolvent(sparse.diags_array(1.0 - anchor) @ K)
+    odds = stopped(np.append(mdp.start, 0), transpose=True) * anchor
+    visits = stopped(K.T @ odds, transpose=True)[:n] * recurrent[:n]
+    totals = np.bincount(label[:n], visits, count)[label[:n]]
+    share = np.divide(visits, totals, out=np.zeros(n), where=totals > 0)
+    return np.asarray(share * np.bincount(label, odds, count)[label[:n]])
+
+
+def average_reward(mdp: FiniteMDP, policy: ArrayLike) -> float:
+    """Return the reward per step under `stationary_distribution`."""
+    return float(stationary_distribution(mdp, policy) @ chain(mdp, policy)[1])
+
+
+def optimal_return(mdp: FiniteMDP, horizon: int) -> float:
+    """Return the best mean undiscounted return of an episode of at most `horizon` steps."""
+    v = np.zeros(as_mdp(mdp).n_states)
+    for _ in range(check.integer("horizon", horizon)):
+        v = action_values(mdp, v, 1.0).max(axis=1)
+    return float(mdp.start @ v)
+
+
+def action_values(mdp: FiniteMDP, v: Floats, gamma: float) -> Floats:
+    """Return `r + gamma P v` as `[s, a]`."""
+    return np.asarray(mdp.expected_reward + gamma * (mdp.transitions @ v).reshape(-1, mdp.n_actions))
+
+
+class PolicyGradient(NamedTuple):
+    objective: float
+    policy: Floats
+
+
+def policy_gradient(mdp: FiniteMDP, logits: ArrayLike) -> PolicyGradient:
+    """Return J = start . v for the policy softmax(logits), and its gradient d pi (Q - v)."""
+    pi = softmax(check.array("logits", logits, (as_mdp(mdp).n_states, mdp.n_actions)), axis=1)
+    P, r = chain(mdp, pi)
+    inverse = Resolvent(mdp.gamma * P, mdp.expected_reward.any(axis=1))
+    v, d = inverse(r), inverse(mdp.start.copy(), transpose=True)
+    advantage = action_values(mdp, v, mdp.gamma) - v[:, None]
+    return PolicyGradient(float(mdp.start @ v), d[:, None] * pi * advantage)

@@ -1,0 +1,87 @@
+"""The planners' inputs, checked, and their result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
+
+from gym_options import _checks as check
+from gym_options.mdp import FiniteMDP
+from gym_options.options import Option, TabularOptions, tabulate
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Values within the requested tolerance, a greedy policy, and the iterations that it took.
+
+    `policy[s]` is an action, or an option where options were given; then `q[s, o]` is set too.
+    """
+
+    values: Floats
+    policy: NDArray[np.int64]
+    iterations: int
+    q: Floats | None = None
+
+
+def as_mdp(mdp: Any) -> FiniteMDP:
+    if not isinstance(mdp, FiniteMDP):
+        raise ValueError(f"mdp must be a FiniteMDP, got {mdp!r}; use FiniteMDP.from_env(env)")
+    return mdp
+
+
+def as_tables(mdp: FiniteMDP, options: Sequence[Option]) -> TabularOptions:
+    if isinstance(options, TabularOptions) and options.n_states == as_mdp(mdp).n_states:
+        options.check_fits(mdp.n_states, mdp.n_actions)
+        return options
+    return tabulate(options, as_mdp(mdp))
+
+
+def as_policy(name: str, policy: ArrayLike, n_states: int, n_choices: int) -> Floats:
+    """Return `policy[s, choice]`, given that or one choice for each state."""
+    if np.ndim(policy) != 1:
+        return check.distribution(name, policy, (n_states, n_choices))
+    choices = check.array(name, policy, (n_states,), 0, n_choices - 1)
+    if (choices % 1).any():
+        raise ValueError(f"{name} must hold integers, or probabilities of shape {n_states, n_choices}")
+    return (choices[:, None] == np.arange(n_choices)).astype(np.float64)
+
+
+def mixing(weights: Floats) -> csr_array:
+    """The matrix that averages rows `s * n + j` into row `s` with `weights[s, j]`."""
+    size, n = weights.size, weights.shape[1]
+    matrix = csr_array((weights.flatten(), np.arange(size), np.arange(0, size + 1, n)))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def chain(mdp: FiniteMDP, policy: ArrayLike) -> tuple[csr_array, Floats]:
+    """Return the undiscounted `P_pi[s, s']` and `r_pi[s]`."""
+    pi = as_policy("policy", policy, as_mdp(mdp).n_states, mdp.n_actions)
+    return mixing(pi) @ mdp.transitions, np.einsum("sa,sa->s", pi, mdp.expected_reward)
+
+
+def weights(mdp: FiniteMDP, options: TabularOptions, influence: ArrayLike | None, mu: Any = 1.0) -> Floats:
+    """Return mu l / sum(mu l), where the influence l is zero outside initiation sets (5.5).
+
+    Terminal states need no option, so they are exempt.
+    """
+    shape = mdp.n_states, len(options)
+    scaled = options.initiation * (1.0 if influence is None else check.array("influence", influence, shape, 0))
+    scaled *= mu
+    for state in np.flatnonzero(~scaled.any(axis=1)):
+        outcomes = [x for a in range(mdp.n_actions) for x in mdp.outcomes(state, a)]
+        if any(outcome[1:] != (state, 0, True) for outcome in outcomes):
+            raise ValueError(
+                f"no option {'that mu chooses ' if np.ndim(mu) else ''}can start in state {state}; "
+                "widen an initiation set, or add primitive_options"
+            )
+        scaled[state] = 1
+    scaled /= scaled.sum(axis=1, keepdims=True)
+    return np.asarray(scaled)

@@ -1,0 +1,172 @@
+"""Options as the actions of a semi-Markov decision process."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_options import _checks as check
+from gym_options.execution import Executor, Initiations, per_option, renormalised
+from gym_options.options import EXECUTIONS, Option
+
+
+class Transition(NamedTuple):
+    """One step of the wrapped env."""
+
+    observation: Any
+    action: Any
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+
+
+class SMDPSpec(NamedTuple):
+    """What an agent needs to know of the wrapper, even from another process."""
+
+    gamma: float
+    initiations: Initiations
+    observation_space: gym.Space[Any]
+
+
+class SMDPWrapper(gym.Wrapper[Any, int, Any, Any], gym.utils.RecordConstructorArgs):
+    """One step runs one option, until it or the episode ends. The reward is the discounted sum.
+
+    `info` is that of the last primitive step, with "duration" (k), "discount" (gamma ** k),
+    "undiscounted_reward" and "action_mask" (int8). `action_masks()` gives the mask as bools.
+
+    Args:
+        execution: "call_and_return"; "polling", which ends every option after one step; or
+            "interruption", which also ends an option where `q` puts it below the best that can
+            start, or with `mu`, below their mean under it.
+        q, mu: tables `[s, o]`, or callables of the observation.
+        record_transitions: list each primitive `Transition` in `info["transitions"]`.
+        max_duration: an option that runs longer raises an error.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        options: Sequence[Option],
+        gamma: float = 0.99,
+        execution: str = "call_and_return",
+        q: Any = None,
+        mu: Any = None,
+        record_transitions: bool = False,
+        max_duration: int = 100_000,
+    ) -> None:
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "env", "__class__")}
+        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments)
+        super().__init__(env)
+        self.gamma = check.number("gamma", gamma, 0, 1)
+        self.execution = check.choice("execution", execution, EXECUTIONS)
+        if (execution == "interruption") != (q is not None):
+            raise ValueError("q, the option values, and execution='interruption' go together")
+        self._executor = Executor(options, env.observation_space, env.action_space)
+        self.options, n = self._executor.options, len(self._executor.options)
+        self._q = None if q is None else per_option("q", q, env.observation_space, n)
+        self._mu = None if mu is None else per_option("mu", mu, env.observation_space, n)
+        self.record_transitions = record_transitions
+        self.max_duration = check.integer("max_duration", max_duration)
+        self._nested = env.has_wrapper_attr("smdp")
+        if self._nested:
+            check.choice("gamma, over another SMDPWrapper,", gamma, [env.get_wrapper_attr("smdp").gamma])
+        self.smdp = SMDPSpec(self.gamma, self._executor.initiations, env.observation_space)
+        self.action_space = gym.spaces.Discrete(n)
+        self._viewer = getattr(env.unwrapped, "option_viewer", None)
+        self._watching = record_transitions or self._nested or execution != "call_and_return"
+        self._mask: NDArray[np.int8] | None = None
+        self._startable: dict[int, Option] = {}
+        self._observation: Any = None
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return which options can start now."""
+        if self._mask is None:
+            raise gym.error.ResetNeeded("call reset first")
+        return self._mask.astype(bool)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        self._observation, info = self.env.reset(seed=seed, options=options)
+        self._executor.seed(seed)
+        self._mask = self.smdp.initiations(self._observation)
+        if not self.smdp.initiations.tests:
+            self._startable = dict(enumerate(self.options))
+        return self._observation, {**info, "action_mask": self._mask.copy()}
+
+    def _checked(self, action: Any) -> int:
+        index = check.integer("action", np.asarray(action)[()], 0, len(self.options) - 1)
+        if not self.action_masks()[index]:
+            raise ValueError(
+                f"{self.options[index].label(index)} cannot start at the observation "
+                f"{self._observation!r}; choose among action_masks()"
+            )
+        return index
+
+    def _interrupts(self, index: int, observation: Any) -> bool:
+        if self._q is None:
+            return self.execution == "polling"
+        q, mask = self._q(observation), self.smdp.initiations(observation, required=False)
+        if not mask.any():
+            return False
+        v = q[mask > 0].max() if self._mu is None else q @ renormalised(self._mu(observation), mask, observation)
+        return bool(q[index] < v - 1e-9 * abs(v))
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        try:
+            option = self._startable[action]
+        except (KeyError, TypeError):
+            option = self.options[action := self._checked(action)]
+        if self._viewer is not None:
+            self._viewer.show_option(action, True)
+        step, gamma, watching, limit = self.env.step, self.gamma, self._watching, self.max_duration
+        run = self._executor.run(option, action, self._observation, limit + 1)
+        total, undiscounted, discount, duration = 0.0, 0.0, 1.0, 0
+        transitions, observation = [], None
+        try:
+            while True:
+                primitive = run.send(observation)
+                observation, reward, terminated, truncated, info = step(primitive)
+                total += discount * reward  # type: ignore[operator]
+                undiscounted += reward  # type: ignore[operator]
+                duration += 1
+                discount *= gamma
+                if watching:
+                    if self._nested:
+                        undiscounted += info["undiscounted_reward"] - reward
+                        duration += info["duration"] - 1
+                        discount = gamma**duration
+                    if self.record_transitions:
+                        transitions.append(
+                            Transition(self._observation, primitive, float(reward), observation, terminated, truncated)
+                        )
+                        self._observation = observation
+                    if not terminated and self._interrupts(action, observation):
+                        break
+                if terminated or truncated:
+                    break
+        except StopIteration:
+            if duration > limit:
+                raise ValueError(
+                    f"{option.label(action)} has not ended after max_duration={limit} steps; "
+                    "give it max_steps, or the env a time limit"
+                ) from None
+        self._observation, mask = observation, self._mask
+        if not self._startable or mask is None:
+            # A learner bootstraps from a truncated state, but it may be one that no option leaves.
+            self._mask = mask = self.smdp.initiations(observation, not (terminated or truncated))
+        info = {
+            **info,
+            "duration": duration,
+            "discount": discount,
+            "undiscounted_reward": float(undiscounted),
+            "action_mask": mask.copy(),
+        }
+        if self.record_transitions:
+            info["transitions"] = transitions
+        return observation, float(total), terminated, truncated, info
