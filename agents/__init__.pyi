@@ -13,3 +13,9 @@ from .tabular import QLearning as QLearning
 from .tabular import Sarsa as Sarsa
 from .tabular import SMDPQLearning as SMDPQLearning
 from .tabular import TabularOptionCritic as TabularOptionCritic
+from .linear import LOEM as LOEM
+from .linear import SMDPLSTD as SMDPLSTD
+from .tabular import TD as TD
+from .tabular import AugmentedTD as AugmentedTD
+from .tabular import IntraOptionModelLearning as IntraOptionModelLearning
+from .tabular import IntraOptionTD as IntraOptionTD

@@ -90,6 +90,16 @@ def distribution(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> 
     return out
 
 
+def policy(name: str, value: ArrayLike, n_states: int, n_choices: int) -> NDArray[np.float64]:
+    """Return `policy[s, choice]`, given that or one choice for each state."""
+    if np.ndim(value) != 1:
+        return distribution(name, value, (n_states, n_choices))
+    choices = array(name, value, (n_states,), 0, n_choices - 1)
+    if (choices % 1).any():
+        raise ValueError(f"{name} must hold integers, or probabilities of shape {n_states, n_choices}")
+    return (choices[:, None] == np.arange(n_choices)).astype(np.float64)
+
+
 def fits_in_memory(what: str, *shape: int, itemsize: int = 8, way_out: str = "") -> None:
     """Refuse a dense array of more than MAX_DENSE_BYTES before it is allocated."""
     size = math.prod(map(int, shape)) * itemsize

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import csv
+import itertools
+import json
 import os
 import uuid
-from collections.abc import Iterator
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 
 @contextlib.contextmanager
@@ -35,3 +42,43 @@ def check_saved(path: object, header: Any, agent: str, version: int) -> None:
         )
     if agent not in header["agent"]:
         raise ValueError(f"{path} was saved by {header['agent'][0]}, not by {agent}")
+
+
+def read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the header of any saved agent, without running any of its pickles."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if "header.npy" in archive.namelist():
+                header = json.loads(np.load(archive.open("header.npy")).tobytes())
+            else:
+                header = json.loads(archive.read("data"))["saved_as"]
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged or is not a saved gym-options agent: {error}") from None
+    return dict(header)
+
+
+def claim_folder(folder: str | os.PathLike[str], name: str, settings: dict[str, Any]) -> Path:
+    """Make a folder for results, marked by the JSON file `name`; or find it marked the same way."""
+    folder, settings = Path(folder), json.loads(json.dumps(settings))
+    try:
+        if (folder / name).exists():
+            found = json.loads((folder / name).read_text(encoding="utf-8-sig"))
+            if found.get("format", 0) > settings["format"]:
+                raise ValueError(f"it has format {found['format']}; upgrade gym-options")
+            if changed := [key for key in settings if found.get(key) != settings[key]]:
+                raise ValueError(f"it holds other results (they differ in {', '.join(changed)})")
+        elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise ValueError("it holds other results or files")
+        with replacing(folder / name) as scratch:
+            scratch.write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
+    except (OSError, ValueError, AttributeError) as error:
+        raise ValueError(f"cannot write results to {folder}: {error}; choose another folder") from None
+    return folder
+
+
+def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Write a table. Text that a spreadsheet would run as a formula gets a leading quote."""
+    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        for row in itertools.chain([header], rows):
+            writer.writerow(f"'{x}" if isinstance(x, str) and x.lstrip(" ").startswith(tuple("=+-@\t\r")) else x for x in row)

@@ -14,12 +14,13 @@ import functools
 import hashlib
 import inspect
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,10 +48,9 @@ def _cache_folder(functions: Iterable[Any]) -> str:
 
 def _compile(function: F, parts: Iterable[Any] = (), **options: Any) -> F:
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)(function)
-    usual, _config.CACHE_DIR = _config.CACHE_DIR, _cache_folder([*parts, function])
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+    # Where no folder is writable, each process compiles for itself.
+    with _setting("CACHE_DIR", _cache_folder([*parts, function])), contextlib.suppress(RuntimeError):
         compiled.enable_caching()
-    _config.CACHE_DIR = usual
     return cast(F, compiled)
 
 
@@ -59,12 +59,31 @@ def kernel(function: F) -> F:
     return _compile(function)
 
 
+@contextlib.contextmanager
+def _setting(name: str, value: Any) -> Iterator[None]:
+    with global_compiler_lock:
+        usual = getattr(_config, name)
+        setattr(_config, name, value)
+        try:
+            yield
+        finally:
+            setattr(_config, name, usual)
+
+
 def inline(function: F) -> F:
-    """Compile a small function of a hot loop into each kernel that calls it."""
-    compiled = numba.njit(
-        error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True
-    )(function)
+    """Compile a small function of a hot loop into each kernel that calls it.
+
+    It is optimised only there. That is quicker, and its loops can then be unrolled for their sizes.
+    """
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(error_model="numpy", _nrt=False, **options)(function)
+    compiled.compile = _setting("OPT", type(_config.OPT)(0))(compiled.compile)
     return cast(F, compiled)
+
+
+def accessor(function: F) -> F:
+    """Like `inline`, for a function that returns part of an array: numba splices in its source."""
+    return cast(F, numba.njit(inline="always")(function))
 
 
 def slot(*arguments: Any) -> Any:

@@ -16,6 +16,8 @@ class OptionState(NamedTuple):
     """The option that chose the action."""
     switched: NDArray[np.bool_]
     """Whether that option was chosen anew at this step (it may be the same one again)."""
+    carried: NDArray[Any]
+    """The probability that the option would have lasted until now, or a callable option's run."""
 
 
 def show_option(env: gym.Env[Any, Any], option: int, switched: bool) -> None:

@@ -12,6 +12,8 @@ from gym_options._jit import inline
 
 Stream = NDArray[np.uint64]
 
+_EXP = np.append(np.exp(-np.arange(1280) / 32), 0.0)
+
 
 def new_stream(seed: int | np.random.Generator | np.random.SeedSequence | None) -> Stream:
     """Start a stream. It is a plain array, so it is cheap to pass to a kernel and easy to save."""
@@ -51,19 +53,30 @@ def normal(stream: Stream) -> float:
 
 
 @inline
-def sigmoid(logit: float) -> float:
-    """The logistic function."""
-    return 1 / (1 + math.exp(-np.float64(logit)))
+def exp_negative(x: float) -> float:
+    """exp(x) for x <= 0, to a relative 3e-9, and 0 below -40. A library call costs thrice as much."""
+    steps = -32 * x if x > -40 else 1280.0
+    k = np.int64(steps + 0.5)
+    r = (k - steps) * (1 / 32)
+    return float(_EXP[np.uint64(k)] * ((1 + r) + r * r * (1 / 2 + r * (1 / 6))))
 
 
 @inline
-def softmax(logits: NDArray[Any], sharpness: float, out: NDArray[np.float64]) -> None:
-    """Write softmax(sharpness * logits); `out` may be `logits`."""
+def sigmoid(logit: float) -> float:
+    """The logistic function."""
+    small = exp_negative(-abs(np.float64(logit)))
+    return (1.0 if logit > 0 else small) / (1 + small)
+
+
+@inline
+def softmax(logits: NDArray[Any], out: NDArray[np.float64]) -> None:
+    """Write softmax(logits); `out` may be `logits`."""
     top, total = -math.inf, 0.0
     for k in range(len(out)):
         top = max(top, logits[k])
     for k in range(len(out)):
-        out[k] = math.exp(sharpness * (logits[k] - top))
+        out[k] = exp_negative(logits[k] - top)
         total += out[k]
+    total = 1 / total
     for k in range(len(out)):
-        out[k] /= total
+        out[k] *= total

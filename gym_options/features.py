@@ -210,6 +210,10 @@ class FunctionFeatures(Features):
 def as_features(features: Any, space: gym.Space[Any]) -> Features:
     """Accept `Features`, a table `[s, k]` or a callable of the observation, for `space`."""
     if not isinstance(features, Features):
+        if callable(features) and isinstance(space, gym.spaces.Discrete):
+            first = features(int(space.start))
+            check.fits_in_memory("the table of features", int(space.n), np.size(first))
+            features = [features(s) for s in range(space.start, space.start + space.n)]
         if callable(features):
             return FunctionFeatures(features, space)
         features = TableFeatures(features, getattr(space, "start", 0))

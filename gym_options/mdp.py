@@ -193,6 +193,11 @@ class FiniteMDP:
         columns = self.probability, self.next_state, self.reward, self.terminated
         return list(zip(*(column[span].tolist() for column in columns), strict=True))
 
+    def is_final(self, state: int) -> bool:
+        """Whether every action in a state only ends the episode there, with no reward."""
+        outcomes = (x for a in range(self.n_actions) for x in self.outcomes(state, a))
+        return all(outcome[1:] == (state, 0, True) for outcome in outcomes)
+
     @cached_property
     def expected_reward(self) -> NDArray[np.float64]:
         """`r[s, a]`."""

@@ -27,6 +27,10 @@ EXECUTIONS = ("call_and_return", "polling", "interruption")
 TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
 
 
+class NotTabularError(ValueError):
+    """The options cannot be written as tables."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Option:
     """A temporally extended action, given by callables of the observation.
@@ -127,6 +131,13 @@ class Tables(NamedTuple):
     policy: NDArray[np.float64]
     termination: NDArray[np.float64]
     initiation: NDArray[np.bool_]
+
+
+class Models(NamedTuple):
+    """`reward`, the discounted sum until stopping, and `transition`, where that leads, discounted."""
+
+    reward: NDArray[np.float64]
+    transition: Any
 
 
 class TabularOptions(Sequence[Option]):
@@ -301,6 +312,8 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     A policy must be deterministic or a `RandomPolicy`. Where an option can neither start nor
     continue, its policy is not called and its row is uniform.
     """
+    if isinstance(env, gym.Env) and not isinstance(env.action_space, gym.spaces.Discrete):
+        raise NotTabularError(f"options can be tabulated only for Discrete actions, got {env.action_space}")
     n_actions, sizes = _sizes(env)
     if "n_states" in sizes:
         first = sizes.get("first_state", 0)
@@ -308,7 +321,7 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     elif isinstance(env, gym.Env) and hasattr(grid := env.unwrapped, "observe"):
         observations = [grid.observe(s) for s in range(FiniteMDP.from_env(env).n_states)]
     else:
-        raise ValueError("options can be tabulated only on a grid or a Discrete observation space")
+        raise NotTabularError("options can be tabulated only on a grid or a Discrete observation space")
     sizes["n_states"] = n_states = len(observations)
     if isinstance(options, TabularOptions):
         options.check_fits(n_states, n_actions)
@@ -323,7 +336,7 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     first = sizes.get("first_action", 0)
     for o, option in enumerate(options):
         if option.max_steps is not None or option.on_start is not None:
-            raise ValueError(f"{option.label(o)} has a time limit or memory, so it is not Markov")
+            raise NotTabularError(f"{option.label(o)} has a time limit or memory, so it is not Markov")
         for s, observation in enumerate(observations):
             where = f"{option.label(o)} in state {s}"
             beta = check.number(f"termination of {where}", 1.0 * option.termination(observation), 0, 1)
@@ -336,8 +349,10 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
                 policy[s, o] = check.array(f"the policy of {where}", row, (n_actions,))
                 continue
             action, *again = (option.policy(observation) for _ in range(4))
+            if isinstance(action, Option):
+                raise NotTabularError(f"{where} runs another option, so it is not Markov")
             if any(other != action for other in again):
-                raise ValueError(f"the policy of {where} is random: make it a RandomPolicy")
+                raise NotTabularError(f"the policy of {where} is random: make it a RandomPolicy")
             action = np.asarray(action)[()]
             a = check.integer(f"the action of {where}", action, first, first + n_actions - 1)
             policy[s, o] = np.arange(n_actions) == a - first

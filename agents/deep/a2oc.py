@@ -57,7 +57,7 @@ class A2OC(OptionAlgorithm):
         n_steps: int = 16,
         gamma: float = 0.99,
         gae_lambda: float = 1.0,
-        ent_coef: float = 0.002,
+        ent_coef: float = 0.005,
         termination_ent_coef: float = 0.002,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,

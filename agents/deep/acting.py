@@ -27,7 +27,7 @@ def _mu(critic: Floats, allowed: Flags, epsilon: float, out: Doubles) -> None:
         top = max(top, out[o])
         usable += allowed[o]
     if epsilon == LEARNED:
-        softmax(out, 1.0, out)
+        softmax(out, out)
         return
     for o in range(n):
         ties += out[o] == top
@@ -101,7 +101,7 @@ def choose_actions(
     for i in range(len(option)):
         policy = actor[i, option[i] * width : (option[i] + 1) * width]
         if not continuous:
-            softmax(policy, 1.0, pi)
+            softmax(policy, pi)
             action[i, 0] = _pick(pi, stream, deterministic)
             continue
         for k in range(size):

@@ -209,7 +209,7 @@ class DQNOC(OptionAlgorithm):
             self._track_values(target)
 
     def train(self, rollout: Rollout) -> None:
-        if self.lifetime_steps <= self.learning_starts:
+        if self.replay_buffer.size() * self.n_envs <= self.learning_starts and not self.replay_buffer.full:
             return
         for step in range(len(rollout.reward) if self.gradient_steps < 0 else self.gradient_steps):
             self._update(None if step else rollout)

@@ -3,6 +3,7 @@
 For a row in state s, with o the option that arrived there and a the action taken, we ascend
 
     policy        sum_o' weight(o') [ clip(pi(a | s, o')) advantage(o') + c_pi H(pi) ]
+                  - c_d mean over the other options of clip(pi(a | s, o')) min(1, pi / running pi)
     termination   - beta(s, o) (Q(s, o) - V(s) + eta)                   + c_beta H(beta)
     choice        beta(s, o) sum_o' mu(o' | s) (Q(s, o') - V(s))        + c_mu H(mu)
     value         - c_Q sum_o' weight(o') (Q(s, o') - target(o'))^2

@@ -14,9 +14,6 @@ from gym_options.agents.deep.losses import Batch, Coefficients
 from gym_options.agents.deep.policy import OptionCriticPolicy, each
 from gym_options.agents.deep.returns import Rollout, make_batch
 
-import os, json
-T = json.loads(os.environ.get("TUNE", "{}"))
-
 
 class OptionCritic(OptionAlgorithm):
     """Option-critic with PPO's clipped updates and PPO's argument names.
@@ -28,16 +25,18 @@ class OptionCritic(OptionAlgorithm):
         n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs.
         termination_ent_coef, option_ent_coef: entropy bonuses of the terminations and of the
             policy over options, which keep options from collapsing.
+        usage_ent_coef: an entropy bonus on the options' shares of a rollout, which keeps all in use.
+        diversity_coef: pushes the other options away from the running option's action.
         update_all: every option learns from each step, with importance weights.
         initiation, influence: see `OptionCriticPolicy`.
         sb3: `policy_kwargs`, `seed`, `device`, `verbose`, `tensorboard_log`, `stats_window_size`.
     """
 
-    RELATIVE_COST = T.get("cost", 0.3)
-    ROLLOUT_SIZE = T.get("size", 512)
+    RELATIVE_COST = 0.5
+    ROLLOUT_SIZE = 512
     PRESETS = {
         "thesis": {"n_options": 8, "deliberation_cost": 0.01, "ent_coef": 0.01, "learning_rate": 2.5e-4},
-        "ppo": {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10},
+        "ppo": {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "gae_lambda": 0.95},
     }
 
     def __init__(
@@ -51,16 +50,17 @@ class OptionCritic(OptionAlgorithm):
         learning_rate: Any = 1e-3,
         n_steps: int | None = None,
         batch_size: int = 128,
-        n_epochs: int = 6,
+        n_epochs: int = 4,
         gamma: float = 0.99,
         gae_lambda: float = 0.7,
         clip_range: Any = 0.2,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.02,
+        ent_coef: float = 0.04,
         termination_ent_coef: float = 0.15,
         option_ent_coef: float = 0.15,
         usage_ent_coef: float = 0.3,
-        vf_coef: float = 0.5,
+        diversity_coef: float = 0.03,
+        vf_coef: float = 1.0,
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
         update_all: bool = False,
@@ -84,6 +84,7 @@ class OptionCritic(OptionAlgorithm):
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
         self.option_ent_coef = check.number("option_ent_coef", option_ent_coef, 0)
         self.usage_ent_coef = check.number("usage_ent_coef", usage_ent_coef, 0)
+        self.diversity_coef = check.number("diversity_coef", diversity_coef, 0)
         self.vf_coef = check.number("vf_coef", vf_coef, 0)
         self.target_kl = None if target_kl is None else check.positive("target_kl", target_kl)
         self.update_all, self.initiation, self.influence = update_all, initiation, influence
@@ -108,7 +109,7 @@ class OptionCritic(OptionAlgorithm):
         cost = self.deliberation_cost
         cost = self.RELATIVE_COST * self._advantage_spread if cost is None else float(cost)
         self.logger.record("train/deliberation_cost", cost)
-        counted = 0.0 if self.cost_discount == 0 or (T.get("margin", 0) and self.deliberation_cost is None) else cost
+        counted = 0.0 if self.cost_discount == 0 else cost
         batch = make_batch(
             self.policy,
             rollout,
@@ -121,7 +122,8 @@ class OptionCritic(OptionAlgorithm):
         running = np.arange(len(rollout.option)), rollout.option
         self._track_values(batch.target[running])
         advantages = batch.advantage[running]
-        self._advantage_spread = max(float(advantages.std()), T.get("keep", 0.95) * self._advantage_spread)
+        # It shrinks slowly, so that a rollout without rewards is not magnified into noise.
+        self._advantage_spread = max(float(advantages.std()), 0.95 * self._advantage_spread)
         usage = (np.bincount(rollout.option, minlength=self.n_options) + 1) / (len(advantages) + self.n_options)
         bonus = -self.usage_ent_coef * self._advantage_spread * np.log(usage)
         batch.option_advantage[:] += bonus - batch.old_mu @ bonus[:, None]
@@ -135,7 +137,7 @@ class OptionCritic(OptionAlgorithm):
             policy_entropy=self.ent_coef,
             termination_entropy=self.termination_ent_coef,
             mu_entropy=self.option_ent_coef,
-            diversity=T.get("div", 0.05),
+            diversity=self.diversity_coef,
             continuous=self.policy.network.continuous,
         )
 

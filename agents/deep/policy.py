@@ -21,20 +21,12 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import nn
 
 from gym_options import _checks as check
+from gym_options._running import OptionState
 from gym_options._sampling import Stream, new_stream
 from gym_options.agents.deep import acting, augmented
 from gym_options.agents.deep.network import OptionNetwork
 from gym_options.agents.deep.safety import check_observation_space
 from gym_options.wrappers.augmented_state import MAX_OPTIONS
-
-
-class PolicyState(NamedTuple):
-    """The `state` of `predict`: the fields of `OptionState`, and one more."""
-
-    option: NDArray[np.int64]
-    switched: NDArray[np.bool_]
-    survival: NDArray[np.float64]
-    """The probability that the option would have lasted until now."""
 
 
 class Estimates(NamedTuple):
@@ -142,6 +134,10 @@ class OptionCriticPolicy(BasePolicy):
             return CombinedExtractor
         return NatureCNN if is_image_space(space) and sorted(space.shape or ())[1] >= 36 else FlattenExtractor
 
+    def seed_predict(self, seed: int) -> None:
+        """Seed the choices of `predict`."""
+        self.stream = new_stream(seed)
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return {**self._given, "epsilon": self.epsilon}
 
@@ -204,7 +200,7 @@ class OptionCriticPolicy(BasePolicy):
         stream: Stream,
         deterministic: bool = False,
         survival: Any = None,
-    ) -> tuple[NDArray[np.float32], PolicyState]:
+    ) -> tuple[NDArray[np.float32], OptionState]:
         """Take one call-and-return step. A `last_option` of `n_options` means none."""
         network, n = self.network, self.n_options
         actor, option = to_numpy(network.act(features)), last_option.astype(np.int64)
@@ -214,15 +210,15 @@ class OptionCriticPolicy(BasePolicy):
             critic, mu = to_numpy(network.judge(features)), np.empty(n)
             acting.choose_options(critic, allowed, self._epsilon, switched, stream, deterministic, mu, option)
         action = self.choose_actions(actor, option, stream, deterministic)
-        return action, PolicyState(option, switched, survival)
+        return action, OptionState(option, switched, survival)
 
-    def _joined(self, actions: NDArray[np.float32], state: PolicyState) -> NDArray[Any]:
+    def _joined(self, actions: NDArray[np.float32], state: OptionState) -> NDArray[Any]:
         rows = np.column_stack([state.switched, state.option, actions])
         return rows.astype(self.action_space.dtype)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[NDArray[Any], PolicyState]:
+    ) -> tuple[NDArray[Any], OptionState]:
         """Return actions, and the `state` to pass back in. Without it, options are chosen afresh."""
         if self.training:
             self.set_training_mode(False)

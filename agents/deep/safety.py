@@ -39,6 +39,9 @@ def check_observation_space(space: spaces.Space[Any]) -> None:
 class SafeAlgorithm(BaseAlgorithm):
     """Comes before an SB3 algorithm among a class's bases."""
 
+    notes: dict[str, Any] = {}
+    """Assign JSON values here to save them with the agent."""
+
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         env = VecEnvAdapter(env) if isinstance(env, VectorEnv) else env
@@ -47,7 +50,7 @@ class SafeAlgorithm(BaseAlgorithm):
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """Save to a zip file. If that fails, an earlier file of the same name stays whole."""
-        self.saved_as = {"format": FORMAT_VERSION, "agent": [c.__name__ for c in type(self).__mro__]}
+        self.saved_as = {"format": FORMAT_VERSION, "agent": [c.__name__ for c in type(self).__mro__], "notes": self.notes}
         if not isinstance(path, str | os.PathLike):
             super().save(path, exclude, include)
             return

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options._jit import inline
+from gym_options._jit import accessor, inline
 from gym_options._sampling import Stream, uniform
 from gym_options.mdp import FiniteMDP
 
@@ -30,6 +30,7 @@ class FiniteWorld(NamedTuple):
     reward: NDArray[np.float64]
     terminated: NDArray[np.bool_]
     start_cumulative: NDArray[np.float64]
+    cells: NDArray[np.int64]
     n_actions: int
     width: int
     change_after: int
@@ -40,7 +41,7 @@ class FiniteWorld(NamedTuple):
 
 
 def finite_world(
-    models: Sequence[FiniteMDP], later_model: Any = (0,), change_after: int = 2**62
+    models: Sequence[FiniteMDP], later_model: Any = (0,), change_after: int = 2**62, cells: Any = None
 ) -> FiniteWorld:
     """Lay out models for the kernels, with one copy for each entry of `later_model`."""
 
@@ -58,6 +59,7 @@ def finite_world(
         joined("reward"),
         joined("terminated"),
         joined("start_cumulative").reshape(len(models), -1),
+        check.frozen(np.zeros((0, 2), dtype=np.int64)) if cells is None else cells,
         models[0].n_actions,
         max(model.max_outcomes for model in models),
         change_after,
@@ -72,7 +74,7 @@ def grid_world(grid: GridWorld, copies: int = 0) -> tuple[FiniteWorld, list[tupl
     """Return the world of a grid, or of independent copies of it, and the goals of each model."""
     move = grid.pending_move(copies)
     if move is None:
-        return finite_world([grid.mdp], [0] * max(copies, 1)), [grid.goal_states]
+        return finite_world([grid.mdp], [0] * max(copies, 1), cells=grid.layout.cells), [grid.goal_states]
     later, index = np.unique(move[1], return_inverse=True)
     check.fits_in_memory(
         "a model for each moved goal", len(later), len(grid.mdp.reward), itemsize=50,
@@ -80,7 +82,7 @@ def grid_world(grid: GridWorld, copies: int = 0) -> tuple[FiniteWorld, list[tupl
     )  # fmt: skip
     goals: list[tuple[int, ...]] = [(goal,) for goal in later.tolist()]
     models = [grid.mdp, *map(grid.model_with, goals)]
-    return finite_world(models, index + 1, move[0]), [grid.goal_states, *goals]
+    return finite_world(models, index + 1, move[0], grid.layout.cells), [grid.goal_states, *goals]
 
 
 @inline
@@ -110,7 +112,13 @@ def move(world: FiniteWorld, i: int, action: int, stream: Stream) -> tuple[float
     return world.reward[k], world.terminated[k]
 
 
-@inline
+@accessor
 def observe(world: FiniteWorld, i: int) -> Any:
     """Return the state."""
     return world.state[i]
+
+
+@accessor
+def observe_cell(world: FiniteWorld, i: int) -> Any:
+    """Return a grid state's row and column."""
+    return world.cells[world.state[i]]

@@ -41,7 +41,7 @@ class Layout:
 
         marks = np.frombuffer("".join(rows).upper().encode(), "S1").reshape(len(rows), -1)
         self.walls = check.frozen((marks == b"#") | (marks == b"W"))
-        self.cells = check.frozen(np.argwhere(~self.walls))
+        self.cells = check.frozen(np.argwhere(~self.walls).copy())
         if not len(self.cells):
             raise ValueError(
                 f"layout has no floor: every cell from row 0, column 0 to row {len(rows) - 1}, "

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_options._jit import inline, kernel
+from gym_options._jit import accessor, inline, kernel
 from gym_options._sampling import Stream, below
 from gym_options.envs.floor_plan import FloorPlan
 
@@ -95,7 +95,7 @@ def move(world: RobotWorld, i: int, action: int, stream: Stream) -> tuple[float,
     return GOAL_REWARD, not world.continuing
 
 
-@inline
+@accessor
 def observe(world: RobotWorld, i: int) -> Any:
     """Return (x, y, heading, colour bits)."""
     return world.state[i]

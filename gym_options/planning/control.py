@@ -25,7 +25,7 @@ from gym_options.planning.evaluation import action_values, evaluate
 from gym_options.planning.intra_option import PairSweeps
 from gym_options.planning.iteration import MAX_SWEEPS, iterate
 from gym_options.planning.option_values import pair_values
-from gym_options.planning.problem import Floats, Solution, as_mdp, as_policy, as_tables, weights
+from gym_options.planning.problem import Floats, Solution, as_mdp, as_tables, weights
 
 Options = Sequence[Option] | None
 
@@ -50,7 +50,7 @@ def _smdp_iteration(
             return best
         solver.u += options.termination * (best.values - solver.v)[:, None]
         solver.v = best.values
-        mu = as_policy("mu", best.policy, *allowed.shape) if follow else allowed
+        mu = check.policy("mu", best.policy, *allowed.shape) if follow else allowed
         for _ in range(follow):
             solver.sweep(mu)
     raise not_converged("the iteration over options", error, tol)

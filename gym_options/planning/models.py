@@ -11,16 +11,9 @@ from scipy.sparse import csr_array
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
-from gym_options.options import Option, TabularOptions
+from gym_options.options import Models, Option, TabularOptions
 from gym_options.planning.chains import Resolvent
 from gym_options.planning.problem import Floats, as_tables, chain
-
-
-class Models(NamedTuple):
-    """`reward`, the discounted sum until stopping, and `transition`, discounted and sparse."""
-
-    reward: Floats
-    transition: Any
 
 
 def transition_model(going_on: csr_array, stopping: csr_array) -> csr_array:

@@ -17,13 +17,13 @@ from gym_options.planning.evaluation import evaluate
 from gym_options.planning.intra_option import PairSweeps, PairSystem
 from gym_options.planning.iteration import MAX_SWEEPS
 from gym_options.planning.models import option_models
-from gym_options.planning.problem import Floats, as_policy, as_tables, weights
+from gym_options.planning.problem import Floats, as_tables, weights
 
 
 def checked(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, influence: Any = None) -> tuple[TabularOptions, Floats]:
     """Return the options as tables, and mu renormalised over those that can start."""
     options = as_tables(mdp, options)
-    return options, weights(mdp, options, influence, as_policy("mu", mu, mdp.n_states, len(options)))
+    return options, weights(mdp, options, influence, check.policy("mu", mu, mdp.n_states, len(options)))
 
 
 def pair_values(

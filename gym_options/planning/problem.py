@@ -43,16 +43,6 @@ def as_tables(mdp: FiniteMDP, options: Sequence[Option]) -> TabularOptions:
     return tabulate(options, as_mdp(mdp))
 
 
-def as_policy(name: str, policy: ArrayLike, n_states: int, n_choices: int) -> Floats:
-    """Return `policy[s, choice]`, given that or one choice for each state."""
-    if np.ndim(policy) != 1:
-        return check.distribution(name, policy, (n_states, n_choices))
-    choices = check.array(name, policy, (n_states,), 0, n_choices - 1)
-    if (choices % 1).any():
-        raise ValueError(f"{name} must hold integers, or probabilities of shape {n_states, n_choices}")
-    return (choices[:, None] == np.arange(n_choices)).astype(np.float64)
-
-
 def mixing(weights: Floats) -> csr_array:
     """The matrix that averages rows `s * n + j` into row `s` with `weights[s, j]`."""
     size, n = weights.size, weights.shape[1]
@@ -63,7 +53,7 @@ def mixing(weights: Floats) -> csr_array:
 
 def chain(mdp: FiniteMDP, policy: ArrayLike) -> tuple[csr_array, Floats]:
     """Return the undiscounted `P_pi[s, s']` and `r_pi[s]`."""
-    pi = as_policy("policy", policy, as_mdp(mdp).n_states, mdp.n_actions)
+    pi = check.policy("policy", policy, as_mdp(mdp).n_states, mdp.n_actions)
     return mixing(pi) @ mdp.transitions, np.einsum("sa,sa->s", pi, mdp.expected_reward)
 
 
@@ -76,8 +66,7 @@ def weights(mdp: FiniteMDP, options: TabularOptions, influence: ArrayLike | None
     scaled = options.initiation * (1.0 if influence is None else check.array("influence", influence, shape, 0))
     scaled *= mu
     for state in np.flatnonzero(~scaled.any(axis=1)):
-        outcomes = [x for a in range(mdp.n_actions) for x in mdp.outcomes(state, a)]
-        if any(outcome[1:] != (state, 0, True) for outcome in outcomes):
+        if not mdp.is_final(state):
             raise ValueError(
                 f"no option {'that mu chooses ' if np.ndim(mu) else ''}can start in state {state}; "
                 "widen an initiation set, or add primitive_options"

@@ -13,7 +13,7 @@ from scipy import sparse
 from gym_options import _checks as check
 from gym_options._jit import inline, kernel
 from gym_options._sampling import Stream, below, new_stream, uniform
-from gym_options.planning.models import Models
+from gym_options.options import Models
 from gym_options.planning.problem import Floats
 from gym_options.planning.sweeps import Rows, as_rows
 
@@ -104,23 +104,26 @@ class RolloutSearch:
         F = sparse.csr_array(sparse.vstack([sparse.csr_array(x) for x in models.transition]), dtype=float)
         if F.shape != (n * n_states, n_states) or not np.isfinite(F.data).all():
             raise ValueError(f"models.transition must be {n} finite {n_states} x {n_states} arrays")
-        guess = check.array("values", values, reward.shape[: np.ndim(values)])
-        leaf = guess
-        if guess.ndim == 1:
-            guess = reward + (F @ leaf).reshape(n, n_states).T
-        if initiation is not None:
-            guess = np.where(check.array("initiation", initiation, reward.shape) > 0, guess, -np.inf)
-        if leaf.ndim == 2:
-            leaf = np.nan_to_num(guess.max(axis=1), neginf=0.0)
+        self._reward, self._F = reward, F
+        self._allowed = True if initiation is None else check.array("initiation", initiation, reward.shape) > 0
+        guesses = np.empty((n_states, n)), np.empty(n_states)
         tables = np.empty((depth, n_states, n)), np.empty((depth, n_states))
         marks = np.zeros((depth, n_states), dtype=np.int64), np.zeros((depth, 2), dtype=np.int64)
-        self._tree = _Tree(as_rows(F, reward.T), np.ascontiguousarray(guess), leaf, *tables, *marks)
+        self._tree = _Tree(as_rows(F, reward.T), *guesses, *tables, *marks)
+        self.set_guess(values)
         self.n_sampled = n if n_sampled is None else check.integer("n_sampled", n_sampled, 1, n)
         self._rng, self._searches = np.random.default_rng(seed), 0
         self._stream = new_stream(self._rng)
         self.rollouts = 0
         """How many rollouts the last search took."""
         self._roll(0, np.arange(n), 0)  # Compile now, not within a time budget.
+
+    def set_guess(self, values: ArrayLike) -> None:
+        """Replace the guess of `q[s, o]` or `v[s]`."""
+        guess, tree = check.array("values", values, self._reward.shape[: max(np.ndim(values), 1)]), self._tree
+        q = guess if guess.ndim == 2 else self._reward + (self._F @ guess).reshape(-1, len(guess)).T
+        tree.guess[:] = np.where(self._allowed, q, -np.inf)
+        tree.leaf[:] = guess if guess.ndim == 1 else np.nan_to_num(tree.guess.max(axis=1), neginf=0.0)
 
     def _roll(self, state: int, choices: NDArray[Any], n: int) -> None:
         _roll_out(self._tree, self._searches, state, choices, n, self._stream)

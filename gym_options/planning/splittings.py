@@ -17,13 +17,13 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
-from gym_options.options import Option
+from gym_options.options import Models, Option
 from gym_options.planning.chains import ConvergenceError, Resolvent, not_converged
 from gym_options.planning.evaluation import stationary_distribution
 from gym_options.planning.iteration import MAX_SWEEPS
-from gym_options.planning.models import Models, option_parts, transition_model
+from gym_options.planning.models import option_parts, transition_model
 from gym_options.planning.option_values import checked
-from gym_options.planning.problem import Floats, Solution, as_policy, as_tables, chain
+from gym_options.planning.problem import Floats, Solution, as_tables, chain
 
 CONTINUATIONS = {
     "richardson": lambda s, arrived: np.zeros(len(s)),
@@ -114,7 +114,7 @@ def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting
         entries = np.broadcast_to(table, (n, n))[P.row, P.col]
     going_on = check.array("continuation", np.broadcast_to(entries, P.nnz), (P.nnz,), 0, 1)
     parts = (csr_array((mdp.gamma * P.data * share, P.coords), shape=P.shape) for share in (going_on, 1 - going_on))
-    return Splitting(mdp, as_policy("policy", policy, n, mdp.n_actions), *parts)
+    return Splitting(mdp, check.policy("policy", policy, n, mdp.n_actions), *parts)
 
 
 def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> Splitting:

@@ -1,0 +1,206 @@
+"""The deep option-critic agents beside the stock SB3 algorithms."""
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script
+from gym_options.agents import A2OC, DQNOC, OptionCritic
+from gym_options import FiniteMDP, planning
+from gym_options.options import tabulate
+from gym_options.experiments import score
+
+SEEDS = range(5)
+
+
+def listed(values, digits=1):
+    return ", ".join(f"{value:.{digits}f}" for value in values)
+
+
+def four_rooms(model, deterministic=False, episodes=2000, **settings):
+    return score(model, gym.make_vec("FourRooms-v0", episodes, **settings), episodes, deterministic, seed=0)
+
+
+class Until(BaseCallback):
+    """Every 2048 steps, stops the training if `solved(model)`. Its own time does not count."""
+
+    def __init__(self, solved):
+        super().__init__()
+        self.solved, self.seconds, self.reached = solved, 0.0, False
+
+    def _on_training_start(self):
+        self.began, self.due = clock(), 2048
+
+    def _on_step(self):
+        if self.num_timesteps > self.due:
+            self.seconds += clock() - self.began
+            self.reached, self.due = self.solved(self.model), self.due + 2048
+            self.began = clock()
+        return not self.reached
+
+
+def time_until(model, solved, limit=200_000):
+    """Return the seconds and steps until solved; infinite if it never is."""
+    model.learn(limit, until := Until(solved))
+    return (until.seconds, model.num_timesteps) if until.reached else (np.inf, np.inf)
+
+
+def within(steps, **settings):
+    def solved(model):
+        quick = four_rooms(model, episodes=100, max_episode_steps=50, **settings)
+        return quick.mean_length < 1.3 * steps and four_rooms(model, **settings).mean_length <= steps
+
+    return solved
+
+
+def warm_up():
+    OptionCritic("MlpPolicy", "FourRooms-v0").learn(1)
+
+
+@benchmark
+def main_job():
+    """The README's program with seeds 0 to 4, then 2000 episodes of each model. An option is in
+    real use if it takes a tenth of the steps. The optimum is 12.06 steps."""
+    models = [OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000) for seed in SEEDS]
+    scores = [four_rooms(model) for model in models]
+    steps, durations = [s.mean_length for s in scores], [s.mean_duration for s in scores]
+    used, greedy = [(s.usage >= 0.1).sum() for s in scores], [four_rooms(m, True).mean_length for m in models]
+    yield Row("mean steps to the goal", "at most 14", listed(steps), max(steps) <= 14)
+    yield Row("the same, with `deterministic=True`", "", listed(greedy))
+    yield Row("mean option duration", "at least 3", listed(durations), min(durations) >= 3)
+    yield Row("options in real use", "at least 2", listed(used, 0), min(used) >= 2)
+    tables = [tabulate(model.options, gym.make("FourRooms-v0")).policy for model in models]
+    apart = [np.abs(p[:, :, None] - p[:, None]).sum(axis=3).mean() * 2 / 3 for p in tables]
+    yield Row("mean total variation between two options' policies", "", listed(apart, 2))
+
+
+@benchmark
+def time_to_solve():
+    """Training time on FourRooms until 2000 sampled episodes take at most 14 steps on average,
+    checked every 2048 steps. Default settings; medians over 5 seeds. The vector env has 16 copies."""
+    warm_up()
+    makers = [
+        lambda seed: PPO("MlpPolicy", "FourRooms-v0", seed=seed),
+        lambda seed: OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed),
+        lambda seed: OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 16), seed=seed),
+    ]
+    ppo, *ours = np.median([[time_until(make(seed), within(14)) for make in makers] for seed in SEEDS], axis=0)
+    yield Row("stock PPO", "", f"{ppo[0]:.1f} s, {ppo[1]:,.0f} steps")
+    for work, (seconds, steps), share in zip(("one env", "our vector env"), ours, (0.5, 0.2), strict=True):
+        measured = f"{seconds / ppo[0]:.2f} ({seconds:.1f} s, {steps:,.0f} steps)"
+        yield Row(f"`OptionCritic`, {work}", f"at most {share} of PPO's time", measured, seconds <= share * ppo[0])
+
+
+@benchmark
+def throughput():
+    """Steps per second of `learn` on CartPole-v1, with the stock algorithm's default network, batch
+    and optimiser settings on both sides. Best of 3."""
+    ppo = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10}
+    a2c = {"n_steps": 5, "use_rms_prop": True}
+    dqn = {"buffer_size": 10**6, "target_update_interval": 10_000}
+    for ours, peer, settings, n_envs, steps, target in [
+        (OptionCritic, PPO, ppo, 8, 16_384, 2),
+        (A2OC, A2C, a2c, 1, 4000, 2),
+        (A2OC, A2C, a2c, 8, 24_000, 2),
+        (DQNOC, DQN, dqn, 1, 8000, 1),
+    ]:
+        models = [kind("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0, **settings) for kind in (ours, peer)]
+        mine, theirs = best_seconds(*(lambda m=m, steps=steps: m.learn(steps) for m in models), repeats=3)
+        measured = f"{theirs / mine:.2f}x ({steps / mine:,.0f} steps/s)"
+        yield Row(f"`{ours.__name__}`, {n_envs} envs", f"{target}x {peer.__name__}", measured, theirs / mine >= target)
+
+
+@benchmark
+def cartpole():
+    """Mean return of 20 deterministic episodes after 100,000 steps of CartPole-v1, with default
+    settings and seeds 0 to 4."""
+
+    def returns(kind):
+        models = (kind("MlpPolicy", "CartPole-v1", seed=seed).learn(100_000) for seed in SEEDS)
+        return [score(model, make_vec_env("CartPole-v1", 20), 20, True, seed=0).mean_return for model in models]
+
+    mine = returns(OptionCritic)
+    yield Row("`OptionCritic`", "at least 475 in every seed", listed(mine, 0), min(mine) >= 475)
+    for ours, peer in (A2OC, A2C), (DQNOC, DQN):
+        mine, theirs = returns(ours), returns(peer)
+        measured = f"{listed(mine, 0)}; {peer.__name__}: {listed(theirs, 0)}"
+        yield Row(f"`{ours.__name__}`", f"mean no worse than {peer.__name__}'s", measured, np.mean(mine) >= np.mean(theirs))
+
+
+@benchmark
+def control():
+    """Stock PPO trains for 100,000 steps; its final return is the median over 5 seeds of the mean of
+    the last 50 training episodes. `OptionCritic` trains until its last 50 reach that. Default
+    settings; median times."""
+    warm_up()
+
+    def recent(model):
+        return np.mean([e["r"] for e in model.ep_info_buffer]) if len(model.ep_info_buffer) == 50 else -np.inf
+
+    for env in ("Acrobot-v1", "Pendulum-v1", "ColoredRooms-v0"):
+        runs = []
+        for seed in SEEDS:
+            began = clock()
+            model = PPO("MlpPolicy", env, seed=seed, stats_window_size=50).learn(100_000)
+            runs.append((recent(model), clock() - began))
+        goal, theirs = np.median(runs, axis=0)
+        models = (OptionCritic("MlpPolicy", env, seed=seed, stats_window_size=50) for seed in SEEDS)
+        times = [time_until(model, lambda m, goal=goal: recent(m) >= goal, 300_000)[0] for model in models]
+        share = np.median(times) / theirs
+        measured = f"{share:.2f} (return {goal:.4g}; PPO {theirs:.0f} s; ours {listed(times)} s)"
+        yield Row(f"`{env}`", "PPO's final return in half its time", measured, share <= 0.5)
+
+
+@benchmark
+def pixels():
+    """`CnnPolicy` on 8 copies of FourRooms with `obs_type="pixels"` for 50,000 steps, then 1000
+    sampled episodes. Default settings, seeds 0 to 4."""
+    steps = []
+    for seed in SEEDS:
+        model = OptionCritic("CnnPolicy", gym.make_vec("FourRooms-v0", 8, obs_type="pixels"), seed=seed)
+        steps.append(four_rooms(model.learn(50_000), episodes=1000, obs_type="pixels", max_episode_steps=200).mean_length)
+    yield Row("mean steps to the goal", "at most 15", listed(steps), max(steps) <= 15)
+
+
+@benchmark
+def recovery():
+    """After 60,000 steps of FourRooms the goal moves to a cell of the south-east room, drawn by the
+    seed. Steps until sampled episodes are within 20% of the new optimum; median over 5 seeds."""
+    needed = {OptionCritic: [], PPO: []}
+    for seed in SEEDS:
+        goal = tuple(np.random.default_rng(seed).integers((8, 7), 12).tolist())
+        moved = gym.make("FourRooms-v0", goal=goal, step_reward=-1, goal_reward=-1)
+        fewest = -planning.optimal_return(FiniteMDP.from_env(moved), 1000)
+        for kind, steps in needed.items():
+            model = kind("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000)
+            model.set_env(gym.make("FourRooms-v0", goal=goal))
+            model.env.seed(seed)
+            steps.append(time_until(model, within(1.2 * fewest, goal=goal), 150_000)[1] / 1000)
+    share = np.median(needed[OptionCritic]) / np.median(needed[PPO])
+    measured = f"{share:.2f} (thousands: {listed(needed[OptionCritic], 0)}; PPO {listed(needed[PPO], 0)})"
+    yield Row("`OptionCritic`", "half of PPO's steps", measured, share <= 0.5)
+
+
+@benchmark
+def deliberation_cost():
+    """Mean option duration of `OptionCritic` after 60,000 steps of FourRooms (8 copies), averaged
+    over 5 seeds. The goal cuts options short: an episode lasts about 12 steps."""
+    costs, durations = (0, 0.005, 0.01, 0.02, 0.03), []
+    for cost in costs:
+        models = (OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 8), 4, cost, seed=s) for s in SEEDS)
+        durations.append(np.mean([four_rooms(model.learn(60_000)).mean_duration for model in models]))
+    met = (np.diff(durations) > 0).all() and durations[-1] >= 3 * durations[0]
+    yield Row(f"cost {', '.join(map(str, costs))}", "rises, to at least 3x", listed(durations), met)
+
+
+@benchmark
+def memory():
+    """Peak resident memory of a new process that trains on 16 copies of FourRooms."""
+    for kind, steps in ("OptionCritic", 40_000), ("A2OC", 100_000), ("DQNOC", 40_000):
+        code = f"import gymnasium as gym; from gym_options.agents import {kind}\n"
+        code += f"{kind}('MlpPolicy', gym.make_vec('FourRooms-v0', 16), seed=0).learn({{}})"
+        _, short, long = (run_script(code.format(n))[1] for n in (200, steps, 10 * steps))
+        measured = f"{1000 * short:.0f} MB and {1000 * long:.0f} MB"
+        yield Row(f"`{kind}`, {steps:,} steps and ten times that", "flat", measured, long < 1.03 * short)

@@ -1,0 +1,5 @@
+"""Episodes, many-seed sweeps and the papers' experiments. Each loads on first use."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
