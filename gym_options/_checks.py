@@ -78,7 +78,7 @@ def array(
 
 
 def distribution(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> NDArray[np.float64]:
-    """Copy to an array whose last axis holds probabilities, rescaled to sum to 1 exactly."""
+    """Copy to an array whose last axis holds probabilities, rescaled to sum to 1."""
     out = array(name, value, shape, low=0)
     totals = out.sum(axis=-1, keepdims=True)
     wrong = np.abs(totals - 1) > SUM_TOLERANCE
@@ -86,7 +86,7 @@ def distribution(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> 
         where = np.argwhere(wrong)[0].tolist()
         place = f"{name}{where[:-1]} (state {where[0]})" if out.ndim > 1 else name
         raise ValueError(f"{place} must sum to 1, got {totals[tuple(where)]:.9g}")
-    out /= totals
+    out /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)  # A second pass changes nothing.
     return out
 
 

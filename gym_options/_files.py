@@ -6,6 +6,7 @@ import contextlib
 import csv
 import itertools
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -32,29 +33,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def check_saved(path: object, header: Any, agent: str, version: int) -> None:
-    """Check a saved agent's header: its `format`, and its class and bases under `agent`."""
-    if not isinstance(header, dict) or not {"format", "agent"} <= header.keys():
-        raise ValueError(f"{path} was saved by another algorithm or library, not by {agent}")
-    if header["format"] > version:
-        raise ValueError(
-            f"{path} has format {header['format']}, newer than {version}; upgrade gym-options"
-        )
-    if agent not in header["agent"]:
-        raise ValueError(f"{path} was saved by {header['agent'][0]}, not by {agent}")
+def find_saved(path: Any) -> Any:
+    """Add the suffix that `save` gives a bare name."""
+    if not isinstance(path, str | os.PathLike):
+        return path
+    return next((p for p in (path, f"{path}.zip", f"{path}.npz") if Path(p).is_file()), path)
 
 
-def read_header(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """Return the header of any saved agent, without running any of its pickles."""
+def read_header(path: Any, agent: str = "", version: float = math.inf) -> dict[str, Any]:
+    """Check a saved agent's file without running any pickle, and return its header.
+
+    The header has its `format`, its class and that class's bases under `agent`, and its `notes`.
+    """
     try:
         with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
             if "header.npy" in archive.namelist():
                 header = json.loads(np.load(archive.open("header.npy")).tobytes())
             else:
-                header = json.loads(archive.read("data"))["saved_as"]
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or is not a saved gym-options agent: {error}") from None
-    return dict(header)
+                header = json.loads(archive.read("data")).get("saved_as")
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError) as error:
+        raise ValueError(f"{path} is damaged or is not a saved {agent or 'agent'}: {error}") from None
+    if not isinstance(header, dict) or not {"format", "agent"} <= header.keys():
+        raise ValueError(f"{path} was saved by another algorithm or library, not by {agent or 'gym-options'}")
+    if agent and agent not in header["agent"]:
+        raise ValueError(f"{path} was saved by {header['agent'][0]}, not by {agent}")
+    if header["format"] > version:
+        raise ValueError(f"{path} has format {header['format']}, newer than {version}; upgrade gym-options")
+    return header
 
 
 def claim_folder(folder: str | os.PathLike[str], name: str, settings: dict[str, Any]) -> Path:

@@ -89,7 +89,9 @@ class ActingAgent(Agent):
             raise ValueError(f"{name} must be positive everywhere when options are not tables")
         if self.given is not None and self.given.initiation is not None and self.live is None:
             table = self._covering(table * self.given.initiation, f"no option that {name} chooses can start")
-        return np.asarray(table / table.sum(axis=1, keepdims=True))
+            totals = table.sum(axis=1, keepdims=True)
+            table /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)
+        return table
 
     def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
         """Return the weights `[i, o]` with which options are chosen."""

@@ -145,9 +145,10 @@ class Agent(Presets):
 
     @property
     def option_statistics(self) -> dict[str, Any]:
-        """Over all training: options' mean duration, their shares of the steps, and how often they end."""
+        """Over all training: how many options started, their mean duration, their shares of the steps, and how often they end."""
         now, episodes = self.memory.now, len(self.episode_lengths) + (self._course.counts[ELAPSED] >= 0)
         return {
+            "started": int(now[STARTS]),
             "mean_duration": float(now[STEPS] / max(now[STARTS], 1)),
             "usage": now[USAGE:] / max(now[STEPS], 1),
             "termination_rate": float(max(now[STARTS] - episodes, 0) / max(now[STEPS] - episodes, 1)),

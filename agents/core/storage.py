@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options import features
-from gym_options._files import check_saved, replacing
+from gym_options._files import find_saved, read_header, replacing
 from gym_options.options import TabularOptions
 
 FORMAT_VERSION = 1
@@ -62,18 +62,13 @@ def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
 
 def read(path: Any, agent: str) -> dict[str, Any]:
     """Load what `write` saved for the class named `agent`."""
-    path = f"{path}.npz" if not Path(path).is_file() and Path(f"{path}.npz").is_file() else path
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            text = archive["header"].tobytes() if "header" in archive else b"null"
-            header, arrays = json.loads(text), dict(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise ValueError(f"{path} is damaged or is not a saved {agent}: {error}") from None
-    check_saved(path, header, agent, FORMAT_VERSION)
+    header = read_header(path := find_saved(path), agent, FORMAT_VERSION)
+    with np.load(path) as archive:
+        arrays = dict(archive)
 
     def decode(value: dict[str, Any]) -> Any:
         if "$kind" in value:
             return _KINDS[value["$kind"]](**value["arguments"]) if value["$kind"] else Unsaved
         return arrays[value["$array"]] if "$array" in value else value
 
-    return dict(json.loads(text, object_hook=decode))
+    return dict(json.loads(json.dumps(header), object_hook=decode))

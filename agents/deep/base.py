@@ -64,7 +64,9 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         self.options_frozen = False
         self.lifetime_steps = 0
         """Steps learned from in all calls of `learn`, across saves. Schedules follow it."""
-        self._moments = [0.0, 0.0, 0.0]
+        self.option_statistics: dict[str, Any] = {}
+        """What was last logged about the options."""
+        self._moments = [0.0, 0.0, 0.0, 0.0]
         self._last_option = np.zeros(0, dtype=np.int64)
 
     def _policy_settings(self) -> dict[str, Any]:
@@ -217,16 +219,18 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         actor, critic = map(to_numpy, outputs)
         return self.policy.estimates(actor, critic, observations, cost)
 
-    def _track_values(self, targets: NDArray[Any]) -> None:
+    def _track_values(self, targets: NDArray[Any], errors: NDArray[Any]) -> None:
         """Keep the critic's outputs near mean 0 and variance 1, whatever the rewards' scale."""
-        count, mean, variance = self._moments
+        count, mean, variance, miss = self._moments
         count = min(count + len(targets), max(VALUE_MEMORY, len(targets)))
         deviations = targets - mean
         drift = float(deviations.sum()) / count
         variance += (float(deviations @ deviations) - len(targets) * variance) / count - drift**2
         mean, variance = mean + drift, max(variance, 0.0)
-        self._moments = [count, mean, variance]
-        network, scale = self.policy.network, max(math.sqrt(variance), 0.01 * abs(mean), 0.01)
+        miss += (float(errors @ errors) - len(errors) * miss) / count
+        self._moments = [count, mean, variance, miss]
+        # The scale also covers the errors, or level targets would be out of a small step's reach.
+        network, scale = self.policy.network, max(math.sqrt(max(variance, miss, 0)), 0.01 * abs(mean), 0.01)
         if max(abs(mean - network.value_shift), abs(scale - network.value_scale)) > 0.1 * scale:
             network.rescale_values(mean, scale)
 
@@ -271,10 +275,16 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
             record("rollout/success_rate", safe_mean(self.ep_success_buffer))
         if steps := self._usage.sum():
             chosen, first = self._starts
-            record("options/mean_duration", steps / max(chosen, 1))
-            record("options/termination_rate", (chosen - first) / max(steps - first, 1))
-            for o, count in enumerate(self._usage):
-                record(f"options/usage_{o}", count / steps)
+            self.option_statistics = {
+                "started": int(chosen),
+                "mean_duration": float(steps / max(chosen, 1)),
+                "usage": self._usage / steps,
+                "termination_rate": float((chosen - first) / max(steps - first, 1)),
+            }
+            for key in ("mean_duration", "termination_rate"):
+                record(f"options/{key}", self.option_statistics[key])
+            for o, share in enumerate(self._usage / steps):
+                record(f"options/usage_{o}", share)
         if weight := self._totals[0]:
             record("train/value_loss", self._totals[1] / weight * self.policy.network.value_scale**2)
             record("train/approx_kl", self._totals[2] / weight)

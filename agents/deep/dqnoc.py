@@ -163,7 +163,8 @@ class DQNOC(OptionAlgorithm):
                 final = infos[e]["terminal_observation"]
                 final = final if normalizer is None else normalizer.unnormalize_obs(final)
                 each(lambda batch, row, e=e: batch.__setitem__(e, row), new_obs, final)
-        self.replay_buffer.add(observations, new_obs, option, rewards, dones, infos)
+        copies = each(np.asarray, observations), each(np.asarray, new_obs)  # `add` edits dicts.
+        self.replay_buffer.add(*copies, option, rewards, dones, infos)
 
     @torch.no_grad()
     def _replay(self) -> tuple[Any, Any, Any]:
@@ -206,7 +207,7 @@ class DQNOC(OptionAlgorithm):
         gradients[1][replayed] = error.clip(-1, 1) / len(option)  # The Huber loss, as in DQN.
         self._descend(outputs, gradients)
         if self.normalize_values:
-            self._track_values(target)
+            self._track_values(target, error * network.value_scale)
 
     def train(self, rollout: Rollout) -> None:
         if self.replay_buffer.size() * self.n_envs <= self.learning_starts and not self.replay_buffer.full:

@@ -52,10 +52,10 @@ class OptionCritic(OptionAlgorithm):
         batch_size: int = 128,
         n_epochs: int = 4,
         gamma: float = 0.99,
-        gae_lambda: float = 0.7,
+        gae_lambda: float = 0.75,
         clip_range: Any = 0.2,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.04,
+        ent_coef: float = 0.07,
         termination_ent_coef: float = 0.15,
         option_ent_coef: float = 0.15,
         usage_ent_coef: float = 0.3,
@@ -120,8 +120,8 @@ class OptionCritic(OptionAlgorithm):
             update_all=self.update_all,
         )
         running = np.arange(len(rollout.option)), rollout.option
-        self._track_values(batch.target[running])
         advantages = batch.advantage[running]
+        self._track_values(batch.target[running], advantages)
         # It shrinks slowly, so that a rollout without rewards is not magnified into noise.
         self._advantage_spread = max(float(advantages.std()), 0.95 * self._advantage_spread)
         usage = (np.bincount(rollout.option, minlength=self.n_options) + 1) / (len(advantages) + self.n_options)

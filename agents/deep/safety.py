@@ -14,7 +14,7 @@ from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_options._files import check_saved, replacing
+from gym_options._files import find_saved, read_header, replacing
 from gym_options.envs.vec_env import VecEnvAdapter
 
 FORMAT_VERSION = 1
@@ -61,14 +61,5 @@ class SafeAlgorithm(BaseAlgorithm):
     @classmethod
     def load(cls, path: Any, env: Any = None, *arguments: Any, **settings: Any) -> Self:
         """Load a model. As with any SB3 file, it holds pickles: load only files that you trust."""
-        if isinstance(path, str | os.PathLike) and not Path(path).is_file():
-            path = f"{path}.zip" if Path(f"{path}.zip").is_file() else path
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if damaged := archive.testzip():
-                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-                header = json.loads(archive.read("data")).get("saved_as")
-        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError) as error:
-            raise ValueError(f"{path} is damaged or is not a saved {cls.__name__}: {error}") from None
-        check_saved(path, header, cls.__name__, FORMAT_VERSION)
+        read_header(path := find_saved(path), cls.__name__, FORMAT_VERSION)
         return super().load(path, env, *arguments, **settings)

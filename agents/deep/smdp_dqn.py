@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.utils import LinearSchedule
 
 from gym_options import _checks as check
 from gym_options.agents.deep.exploration import Exploration
@@ -57,7 +58,8 @@ class SMDPDQN(SMDPAlgorithm, DQN):  # type: ignore[misc]
     def __init__(
         self, policy: Any, env: Any, *, gamma: float | None = None, _init_setup_model: bool = True, **settings: Any
     ) -> None:
-        defaults = {"learning_rate": 1e-3, "buffer_size": 100_000, "batch_size": 64}
+        # Options' values can be a hundredth apart, so the step size must fall for the best to show.
+        defaults: dict[str, Any] = {"learning_rate": LinearSchedule(1e-3, 1e-5, 1), "buffer_size": 100_000, "batch_size": 64}
         defaults |= {"target_update_interval": 250, "exploration_fraction": 0.2}
         super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
         check.choice("n_steps", self.n_steps, [1])

@@ -66,7 +66,7 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
         for e, info in enumerate(infos):
             buffer.discounts[buffer.pos, e] = info["discount"]
             if dones[e] and info.get("TimeLimit.truncated"):
-                infos[e] = {**info, "TimeLimit.truncated": False}  # Or SB3 would bootstrap by gamma.
+                info["TimeLimit.truncated"] = False  # Or SB3 would bootstrap by gamma.
                 final = self.policy.obs_to_tensor(info["terminal_observation"])[0]
                 with torch.no_grad():
                     buffer.cut_off[buffer.pos, e] = self.policy.predict_values(final).item()

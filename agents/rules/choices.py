@@ -123,15 +123,17 @@ def take(now: Ints, action: int) -> int:
 @inline
 def ends(given: Any, observation: Any, option: int, stream: Stream) -> bool:
     """Draw whether an option ends here. `given=None` stands for the primitive actions."""
+    u = uniform(stream)  # Drawn either way, so that primitive options give the very same run.
     if given is None:
         return True
-    return bool(uniform(stream) < row_of(given.termination, observation)[u64(option)])
+    return bool(u < row_of(given.termination, observation)[u64(option)])
 
 
 @inline
 def act(given: Any, observation: Any, now: Ints, stream: Stream) -> int:
     """Draw the running option's action."""
     if given is None:
+        uniform(stream)
         return take(now, now[OPTION])
     return take(now, categorical(row_of(given.policy, observation)[u64(now[OPTION])], stream))
 

@@ -6,3 +6,4 @@ from .episodes import score as score
 from .results import Curve as Curve
 from .results import SweepResult as SweepResult
 from .sweeps import sweep as sweep
+from .papers import reproduce as reproduce

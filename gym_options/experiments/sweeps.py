@@ -84,6 +84,19 @@ def _variants(agents: dict[str, Any], settings: Mapping[str, Any]) -> Iterable[t
             yield f"{name} ({', '.join(shown)})" if shown else name, kind, chosen
 
 
+def check_workers(n_jobs: int, backend: str | None) -> None:
+    """Check where runs are to go, and make Ray known to joblib if it is there."""
+    check.choice("backend", backend, dict.fromkeys([None, "ray", *joblib.parallel.BACKENDS]))
+    if check.integer("n_jobs", n_jobs, -1) == 0:
+        raise ValueError("n_jobs must be -1 (all cores) or at least 1, got 0")
+    if backend == "ray":
+        try:
+            from ray.util.joblib import register_ray
+        except ImportError:
+            raise ValueError("backend='ray' needs Ray: install this package's cluster extra") from None
+        register_ray()
+
+
 def sweep(
     agents: Any,
     env: str | Callable[[], Any],
@@ -118,9 +131,7 @@ def sweep(
     seeds = seeds if isinstance(seeds, Iterable) else range(check.integer("seeds", seeds, 1, MAX_RUNS))
     seeds = sorted({check.integer("each seed", seed, 0, 2**32 - 1) for seed in seeds})
     check.integer("the number of seeds", len(seeds))
-    check.choice("backend", backend, [None, "ray", *joblib.parallel.BACKENDS])
-    if check.integer("n_jobs", n_jobs, -1) == 0:
-        raise ValueError("n_jobs must be -1 (all cores) or at least 1, got 0")
+    check_workers(n_jobs, backend)
     if isinstance(env, str):
         env_id, env_settings = resolve_env(env, env_settings or {})
         if env_id in gym.registry and "gym_options" not in str(gym.spec(env_id).entry_point):
@@ -137,10 +148,6 @@ def sweep(
     check.integer("the number of runs", len(jobs) * len(seeds), 1, MAX_RUNS)
     for job in jobs.values():
         job.check(seeds[0])
-    if backend == "ray":
-        from ray.util.joblib import register_ray
-
-        register_ray()
 
     result = SweepResult({name: {} for name in jobs})
     index = {name: i for i, name in enumerate(jobs)}

@@ -1,0 +1,122 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+
+from gym_options.cli import main
+from gym_options.experiments.papers import EXPERIMENTS, deliberation, search, time_scales
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("my map.txt").write_bytes(b"\xef\xbb\xbf#########\r\n#S  #   #\r\n#       #\r\n#   #  g#\r\n#########\r\n")
+
+
+def table(path):
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
+
+
+@pytest.mark.parametrize(
+    "agent", ["option-critic", "TabularOptionCritic", "tdc", "SMDPPPO --set options=hallway+primitive", "smdp-q-learning --set options=hallway+primitive"]
+)
+def test_train_evaluate_watch(agent, capsys):
+    main(["train", "my map.txt", "--steps", "5120", "--out", "m", "--agent", *agent.split()])
+    main(["train", "my map.txt", "--steps", "512", "--out", "m", "--resume"])
+    assert "after 5,632 steps" in capsys.readouterr().out
+    Path("my map.txt").unlink()
+    main(["evaluate", "m", "--episodes", "5"])
+    assert capsys.readouterr().out.startswith("return 1 ")
+    main(["watch", "m", "--episodes", "1", "--out", "m.gif"])
+    assert len(iio.imread("m.gif")) >= 9
+
+
+def test_demo_without_a_display(capsys):
+    Path("demo.gif").write_text("mine")
+    main(["demo", "--steps", "30000", "--episodes", "1"])
+    out = capsys.readouterr().out
+    assert "exact optimum: 12.06" in out and "demo-2.gif" in out
+    assert Path("demo.gif").read_text() == "mine" and len(iio.imread("demo-2.gif")) > 1
+
+
+def test_sweep():
+    main(["sweep", "my map.txt", *"--agent Sarsa --agent QLearning --set Sarsa.epsilon=[0.1,0.2] --episodes 4 --runs 2 --jobs 1".split()])
+    names = [row["agent"] for row in table("results/sweep/curves.csv")[::4]]
+    assert names == ["Sarsa (epsilon=0.1)", "Sarsa (epsilon=0.2)", "QLearning"]
+
+
+def test_transfer():
+    main("reproduce four-rooms-transfer --runs 20 --jobs 1 --out out".split())
+    rows = table("out/curves.csv")
+    after = {rows[i]["agent"]: np.mean([float(r["mean"]) for r in rows[i + 1000 : i + 2000]]) for i in range(0, len(rows), 2000)}
+    assert list(after) == ["SARSA", "AC", "OC-2", "OC-4", "OC-6", "OC-8", "OC-default"]
+    assert after["OC-default"] < 20 < after["OC-8"] < after["OC-2"] < after["AC"]
+    assert json.loads(Path("out/settings.json").read_text())["agents"]["OC-8"]["temperature"] == 0.01
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_on_a_small_map(name, monkeypatch):
+    monkeypatch.setattr(deliberation, "STAGES", 2)
+    monkeypatch.setattr(search, "TRIALS", 3)
+    monkeypatch.setattr(time_scales, "BUDGET", 10_000)
+    world = [] if "robot" in name else ["--map", "my map.txt"]
+    main(["reproduce", name, "--runs", "2", "--jobs", "1", *world])
+    assert iio.imread(f"results/{name}/figure.png").std() > 10
+    assert len(table(f"results/{name}/summary.csv")) >= 2
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("reproduce four-rooms", "must be one of 'four-rooms-transfer'"),
+        ("reproduce splittings --out .", "other results"),
+        ("reproduce splittings --map nowhere.txt", "nowhere.txt"),
+        ("reproduce splittings --runs 0", "--runs"),
+        ("reproduce four-rooms-transfer --backend dask2", "backend"),
+        ("train Nowhere-v0", "cannot make the env"),
+        ("train FourRooms-v0 --env-set slipp=1", "slipp"),
+        ("train FourRooms-v0 --agent Sarsa --set epsilom=1", "epsilom"),
+        ("train FourRooms-v0 --agent SMDPQLearning", "needs the setting options"),
+        ("train CartPole-v1 --agent Sarsa", "Discrete observation space"),
+        ("train FourRooms-v0 --agent Sarsa --out MAP", "exists"),
+        ("evaluate MAP", "not a saved"),
+        ("watch m", "no display"),
+        ("atari Pongg", "unknown game"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(command, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([word.replace("MAP", "my map.txt") for word in command.split()])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert [path.name for path in Path().iterdir()] == ["my map.txt"]
+
+
+def test_atari_logs_true_scores_and_resumes():
+    from gym_options.experiments.atari import make_atari, rom_name, train_atari
+
+    for game in "Amidar", "Asterix", "Breakout", "Hero", "Pong", "Seaquest", "MsPacman", "Zaxxon":
+        assert rom_name(game).replace("_", "") == game.lower()
+    env, rng, signs, done = make_atari("Asterix", 1), np.random.default_rng(0), 0, False
+    env.seed(0)
+    env.reset()
+    while not done:
+        _, (reward,), (done,), (info,) = env.step(rng.integers(9, size=1))
+        signs += reward
+    assert info["episode"]["r"] == 50 * signs > 0
+    main("atari Pong --agent A2OC --envs 2 --steps 20".split())
+    assert train_atari("Pong", "results/pong", 30, "A2OC", n_envs=2).lifetime_steps == 30
+
+
+@pytest.mark.parametrize("algorithm", ["oc", "a2oc", "dqnoc"])
+def test_zoo(algorithm):
+    zoo, shared = [sys.executable, "-m", "gym_options.experiments.zoo"], ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"]
+    subprocess.run([*zoo, "train", *shared, "-n", "512", "--eval-freq", "-1"], check=True)
+    assert Path(f"logs/{algorithm}/FourRooms-v0_1/FourRooms-v0.zip").exists()
+    if algorithm == "oc":
+        subprocess.run([*zoo, "enjoy", *shared, "-n", "20", "--no-render"], check=True)

@@ -1,0 +1,199 @@
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from benchmarks import worlds
+from gym_options import FiniteMDP, discovery, planning
+from gym_options.options import Option, TabularOptions, primitive_options, random_options
+from tests.helpers import dense, random_mdp, random_tables
+from tests.test_planning import SOLVERS, seeds
+
+
+@seeds
+def test_models_solve_their_equations(seed):
+    mdp = random_mdp(seed)
+    (P, r), (options, _) = dense(mdp), random_tables(mdp, seed)
+    options += primitive_options(mdp)
+    reward, transition = planning.option_models(mdp, options)
+    for o, F in enumerate(transition):
+        pi, beta = options.policy[:, o], options.termination[:, o]
+        step, F = mdp.gamma * np.einsum("sa,sat->st", pi, P), F.toarray()
+        np.testing.assert_allclose(reward[:, o], (pi * r).sum(axis=1) + step * (1 - beta) @ reward[:, o])
+        np.testing.assert_allclose(F, step * beta + step * (1 - beta) @ F, atol=1e-12)
+
+
+@seeds
+@pytest.mark.parametrize("cost", [0, 0.3])
+def test_three_levels_agree(seed, cost):
+    mdp = random_mdp(seed)
+    options, mu = random_tables(mdp, seed)
+    q = planning.evaluate_options(mdp, options, mu, deliberation_cost=cost)
+    for level in ("smdp", "augmented"):
+        np.testing.assert_allclose(planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, level=level), q)
+    free = planning.evaluate_options(mdp, options, mu)
+    np.testing.assert_allclose(q, free - cost * planning.expected_cost(mdp, options, mu))
+    first = mdp.gamma * np.einsum("soa,sat,to->so", options.policy, dense(mdp)[0], options.termination)
+    np.testing.assert_allclose(planning.expected_cost(mdp, options, mu, 0), first)
+
+
+def test_many_options_are_swept_to_the_same_values():
+    mdp = FiniteMDP.from_env(gym.make("FourRooms-v0"), 0.95)
+    options, mu = random_options(mdp), np.random.default_rng(0).dirichlet(np.ones(200), 104)
+    q = [planning.evaluate_options(mdp, options, mu, deliberation_cost=0.01, level=x) for x in ("intra_option", "smdp")]
+    np.testing.assert_allclose(*q, atol=1e-8)
+
+
+@seeds
+def test_polling_and_interruption(seed):
+    """Lemma 4.9, and the interruption theorem of Sutton, Precup and Singh."""
+    mdp = random_mdp(seed)
+    options, mu = random_tables(mdp, seed)
+    flat = planning.evaluate(mdp, np.einsum("so,soa->sa", mu, options.policy))
+    np.testing.assert_allclose((mu * planning.evaluate_options(mdp, options, mu, "polling")).sum(axis=1), flat)
+    b, F = planning.polling_splitting(mdp, options, mu).models
+    np.testing.assert_allclose(b + F @ flat, flat)
+    gain = planning.evaluate_options(mdp, options, mu, "interruption") - planning.evaluate_options(mdp, options, mu)
+    assert gain.min() > -1e-12 and gain.max() > 1e-4
+    own = planning.option_splitting(mdp, options, 1)
+    np.testing.assert_allclose(own.models.reward, planning.option_models(mdp, options).reward[:, 1])
+    np.testing.assert_allclose(own.iterate().values, planning.evaluate(mdp, options.policy[:, 1]), atol=1e-8)
+
+
+@seeds
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_control_finds_the_best_allowed_policy(solver, seed):
+    mdp = random_mdp(seed, n=4)
+    (options, _), allowed = random_tables(mdp, seed), np.random.default_rng(seed).random((4, 3)) < 0.5
+    allowed[range(4), [0, 1, 2, 0]] = True
+    policies = itertools.product(*map(np.flatnonzero, allowed))
+    best = np.max([planning.evaluate_options(mdp, options, mu)[range(4), mu] for mu in map(list, policies)], axis=0)
+    limited = TabularOptions(options.policy, options.termination, allowed)
+    for solution in solver(mdp, limited), solver(mdp, options, influence=2.0 * allowed):
+        np.testing.assert_allclose(solution.values, best, atol=1e-8)
+        assert allowed[range(4), solution.policy].all()
+    # Proposition 3.1.
+    np.testing.assert_allclose(solver(mdp, limited + primitive_options(mdp)).values, planning.solve(mdp).values, atol=2e-8)
+
+
+def test_influence_reweights_mu():
+    mdp = random_mdp(0)
+    (options, mu), influence = random_tables(mdp), random_tables(mdp, 1)[1]
+    scaled = mu * influence / (mu * influence).sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(planning.evaluate_options(mdp, options, mu, influence=influence), planning.evaluate_options(mdp, options, scaled))
+
+
+@seeds
+@pytest.mark.parametrize(("cost", "tau"), [(0, None), (0.2, None), (0.2, 0), (0.2, 0.5)])
+def test_option_gradient_matches_finite_differences(seed, cost, tau):
+    mdp, rng = random_mdp(seed), np.random.default_rng(seed)
+    logits = [rng.normal(size=shape) for shape in ((6, 2, 3), (6, 2), (6, 2))]
+
+    def objective(policy, termination, mu):
+        options, mu = TabularOptions(softmax(policy, axis=2), expit(termination)), softmax(mu, axis=1)
+        return mdp.start @ (mu * planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, cost_discount=tau)).sum(axis=1)
+
+    value, *gradients = planning.option_gradient(mdp, *logits, cost, cost_discount=tau)
+    assert value == pytest.approx(objective(*logits))
+    for i, gradient in enumerate(gradients):
+        direction = rng.normal(size=gradient.shape)
+        high, low = (objective(*(x + h * direction if j == i else x for j, x in enumerate(logits))) for h in (1e-5, -1e-5))
+        assert np.vdot(gradient, direction) == pytest.approx((high - low) / 2e-5, abs=1e-7)
+
+
+def test_gradient_ascent_nears_the_optimum():
+    mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", slip_prob=0.1), 0.9)
+    options = planning.gradient_ascent(mdp, 2, steps=80)
+    value = mdp.start @ (options.mu * planning.evaluate_options(mdp, options, options.mu)).sum(axis=1)
+    assert value == pytest.approx(mdp.start @ planning.solve(mdp).values, rel=0.01)
+
+
+@seeds
+def test_search_reaches_the_exact_lookahead(seed):
+    mdp = random_mdp(seed)
+    models, v = planning.option_models(mdp, random_tables(mdp, seed)[0]), np.random.default_rng(seed).normal(size=6)
+    search = planning.RolloutSearch(models, v, depth=3, seed=seed)
+    for _ in range(3):
+        q = models.reward + np.column_stack([F @ v for F in models.transition])
+        v = q.max(axis=1)
+    np.testing.assert_allclose(search.values(2, 20_000), q[2], atol=1e-3)
+    assert search.choose(2, 20_000) == q[2].argmax()
+    search.choose(2, seconds=0)
+    assert search.rollouts == 0
+
+
+def test_the_classic_hallway_options():
+    env = gym.make("FourRooms-v0", slip_prob=0)
+    options, layout = discovery.hallway_options(env), env.unwrapped.layout
+    assert discovery.hallways(env) == [(3, 6), (6, 2), (7, 9), (10, 6)]
+    assert sorted((options.termination == 0).sum(axis=0)) == [20, 20, 25, 25, 25, 25, 30, 30]
+    assert (options.initiation.sum(axis=0) == (options.termination == 0).sum(axis=0) + 1).all()
+    transition = planning.option_models(env.unwrapped.model_with(()), options).transition
+    ends = [set(F[options.initiation[:, o]].nonzero()[1]) for o, F in enumerate(transition)]
+    assert sorted(layout.cell(*end) for end in ends) == sorted(discovery.hallways(env) * 2)
+
+
+def test_hallway_options_spread_value_in_fewer_sweeps():
+    env = gym.make("FourRooms-v0")
+    mdp, primitive = FiniteMDP.from_env(env), primitive_options(env)
+    alone, helped = (planning.value_iteration(mdp, x, 1e-3) for x in (primitive, discovery.hallway_options(env) + primitive))
+    assert helped.iterations < 0.6 * alone.iterations
+
+
+@pytest.mark.parametrize(
+    ("layout", "count"),
+    [
+        (worlds.rooms(3, 4), 24),
+        (["...#...", "...#...", ".......", ".......", "...#..G"], 2),
+        (["...##...", "........", "...##..G"], 2),
+        (["...####...", "..........", "...####..G"], 4),
+    ],
+)
+def test_hallways_of_other_maps(layout, count):
+    assert len(discovery.hallway_options(gym.make("GridWorld-v0", layout=layout))) == count
+
+
+def test_subgoals_take_shortest_paths():
+    env = gym.make("FourRooms-v0", slip_prob=0)
+    mdp = FiniteMDP.from_env(env, 0.9)
+    F = planning.option_models(mdp, discovery.subgoal_options(mdp, [0])).transition[0]
+    assert F[env.unwrapped.layout.state((11, 11)), 0] == pytest.approx(0.9**20)
+
+
+def test_eigenoptions_run_to_the_ends_of_a_corridor():
+    mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", layout="." * 9, goal=[]))
+    options = discovery.eigenoptions(mdp, 2)
+    assert sorted(np.flatnonzero(beta).tolist() for beta in options.termination.T) == [[0], [8]]
+    assert sorted(options.policy[4].argmax(axis=1)) == [2, 3]
+
+
+def test_bottlenecks_lie_at_the_hallways():
+    env = gym.make("FourRooms-v0")
+    cells = env.unwrapped.layout.cells[discovery.bottlenecks(FiniteMDP.from_env(env), 4)]
+    assert (np.abs(cells[:, None] - discovery.hallways(env)).sum(axis=2).min(axis=0) <= 1).all()
+
+
+@pytest.mark.parametrize("env_id", ["Taxi-v4", "FrozenLake-v1", "CliffWalking-v1"])
+def test_discovery_on_toy_text_keeps_the_optimum(env_id):
+    mdp = FiniteMDP.from_env(gym.make(env_id), 0.9)
+    options = discovery.eigenoptions(mdp, 3) + discovery.bottleneck_options(mdp, 2) + primitive_options(mdp)
+    np.testing.assert_allclose(planning.solve(mdp, options).values, planning.solve(mdp).values, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([Option(lambda s: 0, lambda s: 1, lambda s: s != 4)], "no option can start in state 4"),
+        ([Option(lambda s: 7, lambda s: 1, name="far")], r"action of option 0 \('far'\) in state 0"),
+        ([Option(lambda s: 0, lambda s: 2)], "termination of option 0"),
+        ([Option(lambda s: 0, lambda s: 0, max_steps=3)], "not Markov"),
+        ([Option(lambda s, rng=np.random.default_rng(0): rng.integers(3), lambda s: 1)], "is random"),
+        (primitive_options(random_mdp(0, n=5)), "5 states"),
+        ([], "non-empty"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        planning.solve(random_mdp(0), options)
