@@ -15,4 +15,6 @@ class Presets:
     @classmethod
     def from_preset(cls, name: str, *arguments: Any, **settings: Any) -> Self:
         """Make the agent with the settings `PRESETS[name]`; `settings` override them."""
-        return cls(*arguments, **{**cls.PRESETS[check.choice("preset", name, cls.PRESETS)], **settings})
+        return cls(
+            *arguments, **{**cls.PRESETS[check.choice("preset", name, cls.PRESETS)], **settings}
+        )

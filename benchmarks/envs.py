@@ -36,7 +36,9 @@ def single():
 def vector():
     """Random actions through `gym.make_vec` with 4096 envs; best of 5 runs of 1000 steps."""
     for ours, target in [("FourRooms-v0", 4), ("ColoredRooms-v0", 2)]:
-        mine, theirs = best_seconds(*(vector_stepping(i, 4096, 1000) for i in (ours, "CartPole-v1")))
+        mine, theirs = best_seconds(
+            *(vector_stepping(i, 4096, 1000) for i in (ours, "CartPole-v1"))
+        )
         measured = f"{theirs / mine:.1f}x ({4.096 / mine:.0f}M steps/s)"
         yield Row(f"`{ours}`", f"{target}x vector CartPole", measured, theirs / mine >= target)
 
@@ -47,4 +49,6 @@ def importing():
     runs = [[run_script(f"import {m}")[0] for m in ("gym_options", "gymnasium")] for _ in range(15)]
     mine, theirs = np.min(runs, axis=0)
     measured = f"{mine / theirs:.2f}x ({1000 * mine:.0f} ms)"
-    yield Row("`import gym_options`", "under 1.2x `import gymnasium`", measured, mine < 1.2 * theirs)
+    yield Row(
+        "`import gym_options`", "under 1.2x `import gymnasium`", measured, mine < 1.2 * theirs
+    )

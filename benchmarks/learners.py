@@ -37,7 +37,9 @@ def tabular():
         agent = getattr(agents, name)(env, *arguments, seed=0)
         mine, bare = best_seconds(learning(agent, 2e6), stepping("FrozenLake8x8-v1", 40_000))
         ratio = 50 * bare / mine
-        yield Row(f"`{name}`", f"{target}x", f"{ratio:.0f}x ({2 / mine:.1f}M steps/s)", ratio >= target)
+        yield Row(
+            f"`{name}`", f"{target}x", f"{ratio:.0f}x ({2 / mine:.1f}M steps/s)", ratio >= target
+        )
 
 
 @benchmark
@@ -68,7 +70,12 @@ def foreign_envs():
         env = gym.Wrapper(gym.make(env_id))
         agent = getattr(agents, name)(env, *arguments(env), seed=0)
         mine, bare = best_seconds(learning(agent, 20_000), stepping(env_id, 20_000))
-        yield Row(f"`{name}` on `{env_id}`", "60% of the bare rate", f"{bare / mine:.0%}", bare / mine >= 0.6)
+        yield Row(
+            f"`{name}` on `{env_id}`",
+            "60% of the bare rate",
+            f"{bare / mine:.0%}",
+            bare / mine >= 0.6,
+        )
 
 
 @benchmark
@@ -77,11 +84,21 @@ def transfer():
     default settings, and the half-width of the 95% interval. The optimum is 13.86. The flat agents
     have the same optimistic values, and their step sizes were tuned on the same task."""
     names = ["TabularOptionCritic", "ActorCritic", "QLearning", "Sarsa"]
-    job = {"total_episodes": 2000, "env_settings": {"move_goal_after": 1000}, "n_jobs": 1, "progress_bar": False}
+    job = {
+        "total_episodes": 2000,
+        "env_settings": {"move_goal_after": 1000},
+        "n_jobs": 1,
+        "progress_bar": False,
+    }
     result = sweep(names, "FourRooms-v0", seeds=range(1000, 1200), **job)
     for name, (mean, low, _) in result.summary("lengths", slice(1000, None)).items():
         ours = name == names[0]
-        yield Row(f"`{name}`", "at most 20" * ours, f"{mean:.1f} ± {mean - low:.1f}", mean <= 20 if ours else None)
+        yield Row(
+            f"`{name}`",
+            "at most 20" * ours,
+            f"{mean:.1f} ± {mean - low:.1f}",
+            mean <= 20 if ours else None,
+        )
 
 
 @benchmark
@@ -93,15 +110,34 @@ def other_worlds():
         ("HallwayGrid", "HallwayGrid-v0", {}),
         ("Taxi", "Taxi-v4", {}),
         ("CliffWalking", "CliffWalking-v1", {}),
-        ("31 x 31 maze, step -1", "GridWorld-v0", {"layout": maze(31, 7), "slip_prob": 0.2, "step_reward": -1}),
+        (
+            "31 x 31 maze, step -1",
+            "GridWorld-v0",
+            {"layout": maze(31, 7), "slip_prob": 0.2, "step_reward": -1},
+        ),
         ("31 x 31 maze, goal 1", "GridWorld-v0", {"layout": maze(31, 8), "slip_prob": 0.2}),
-        ("16 rooms, goal 100, step -0.5", "GridWorld-v0", {"layout": rooms(4, 5), "slip": "other", "slip_prob": 0.2, "goal_reward": 100, "step_reward": -0.5}),
+        (
+            "16 rooms, goal 100, step -0.5",
+            "GridWorld-v0",
+            {
+                "layout": rooms(4, 5),
+                "slip": "other",
+                "slip_prob": 0.2,
+                "goal_reward": 100,
+                "step_reward": -0.5,
+            },
+        ),
         ("FrozenLake", "FrozenLake-v1", {}),
     ]:
         env = gym.make(env_id, **settings)
         best = planning.optimal_return(FiniteMDP.from_env(env), env.spec.max_episode_steps or 1000)
-        worst = min(agents.TabularOptionCritic(env, seed=s).learn(2e6).episode_returns[-2000:].mean() for s in range(5))
-        yield Row(name, f"within 10% of {best:.4g}", f"{worst:.4g}", best - worst <= 0.1 * abs(best))
+        worst = min(
+            agents.TabularOptionCritic(env, seed=s).learn(2e6).episode_returns[-2000:].mean()
+            for s in range(5)
+        )
+        yield Row(
+            name, f"within 10% of {best:.4g}", f"{worst:.4g}", best - worst <= 0.1 * abs(best)
+        )
 
 
 @benchmark

@@ -7,10 +7,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script
-from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options import FiniteMDP, planning
-from gym_options.options import tabulate
+from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.experiments import score
+from gym_options.options import tabulate
 
 SEEDS = range(5)
 
@@ -20,7 +20,9 @@ def listed(values, digits=1):
 
 
 def four_rooms(model, deterministic=False, episodes=2000, **settings):
-    return score(model, gym.make_vec("FourRooms-v0", episodes, **settings), episodes, deterministic, seed=0)
+    return score(
+        model, gym.make_vec("FourRooms-v0", episodes, **settings), episodes, deterministic, seed=0
+    )
 
 
 class Until(BaseCallback):
@@ -50,7 +52,9 @@ def time_until(model, solved, limit=200_000):
 def within(steps, **settings):
     def solved(model):
         quick = four_rooms(model, episodes=100, max_episode_steps=50, **settings)
-        return quick.mean_length < 1.3 * steps and four_rooms(model, **settings).mean_length <= steps
+        return (
+            quick.mean_length < 1.3 * steps and four_rooms(model, **settings).mean_length <= steps
+        )
 
     return solved
 
@@ -66,7 +70,10 @@ def main_job():
     models = [OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000) for seed in SEEDS]
     scores = [four_rooms(model) for model in models]
     steps, durations = [s.mean_length for s in scores], [s.mean_duration for s in scores]
-    used, greedy = [(s.usage >= 0.1).sum() for s in scores], [four_rooms(m, True).mean_length for m in models]
+    used, greedy = (
+        [(s.usage >= 0.1).sum() for s in scores],
+        [four_rooms(m, True).mean_length for m in models],
+    )
     yield Row("mean steps to the goal", "at most 14", listed(steps), max(steps) <= 14)
     yield Row("the same, with `deterministic=True`", "", listed(greedy))
     yield Row("mean option duration", "at least 3", listed(durations), min(durations) >= 3)
@@ -86,11 +93,20 @@ def time_to_solve():
         lambda seed: OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed),
         lambda seed: OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 16), seed=seed),
     ]
-    ppo, *ours = np.median([[time_until(make(seed), within(14)) for make in makers] for seed in SEEDS], axis=0)
+    ppo, *ours = np.median(
+        [[time_until(make(seed), within(14)) for make in makers] for seed in SEEDS], axis=0
+    )
     yield Row("stock PPO", "", f"{ppo[0]:.1f} s, {ppo[1]:,.0f} steps")
-    for work, (seconds, steps), share in zip(("one env", "our vector env"), ours, (0.5, 0.2), strict=True):
+    for work, (seconds, steps), share in zip(
+        ("one env", "our vector env"), ours, (0.5, 0.2), strict=True
+    ):
         measured = f"{seconds / ppo[0]:.2f} ({seconds:.1f} s, {steps:,.0f} steps)"
-        yield Row(f"`OptionCritic`, {work}", f"at most {share} of PPO's time", measured, seconds <= share * ppo[0])
+        yield Row(
+            f"`OptionCritic`, {work}",
+            f"at most {share} of PPO's time",
+            measured,
+            seconds <= share * ppo[0],
+        )
 
 
 @benchmark
@@ -106,10 +122,20 @@ def throughput():
         (A2OC, A2C, a2c, 8, 24_000, 2),
         (DQNOC, DQN, dqn, 1, 8000, 1),
     ]:
-        models = [kind("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0, **settings) for kind in (ours, peer)]
-        mine, theirs = best_seconds(*(lambda m=m, steps=steps: m.learn(steps) for m in models), repeats=3)
+        models = [
+            kind("MlpPolicy", make_vec_env("CartPole-v1", n_envs), seed=0, **settings)
+            for kind in (ours, peer)
+        ]
+        mine, theirs = best_seconds(
+            *(lambda m=m, steps=steps: m.learn(steps) for m in models), repeats=3
+        )
         measured = f"{theirs / mine:.2f}x ({steps / mine:,.0f} steps/s)"
-        yield Row(f"`{ours.__name__}`, {n_envs} envs", f"{target}x {peer.__name__}", measured, theirs / mine >= target)
+        yield Row(
+            f"`{ours.__name__}`, {n_envs} envs",
+            f"{target}x {peer.__name__}",
+            measured,
+            theirs / mine >= target,
+        )
 
 
 @benchmark
@@ -119,14 +145,22 @@ def cartpole():
 
     def returns(kind):
         models = (kind("MlpPolicy", "CartPole-v1", seed=seed).learn(100_000) for seed in SEEDS)
-        return [score(model, make_vec_env("CartPole-v1", 20), 20, True, seed=0).mean_return for model in models]
+        return [
+            score(model, make_vec_env("CartPole-v1", 20), 20, True, seed=0).mean_return
+            for model in models
+        ]
 
     mine = returns(OptionCritic)
     yield Row("`OptionCritic`", "at least 475 in every seed", listed(mine, 0), min(mine) >= 475)
     for ours, peer in (A2OC, A2C), (DQNOC, DQN):
         mine, theirs = returns(ours), returns(peer)
         measured = f"{listed(mine, 0)}; {peer.__name__}: {listed(theirs, 0)}"
-        yield Row(f"`{ours.__name__}`", f"mean no worse than {peer.__name__}'s", measured, np.mean(mine) >= np.mean(theirs))
+        yield Row(
+            f"`{ours.__name__}`",
+            f"mean no worse than {peer.__name__}'s",
+            measured,
+            np.mean(mine) >= np.mean(theirs),
+        )
 
 
 @benchmark
@@ -137,7 +171,11 @@ def control():
     warm_up()
 
     def recent(model):
-        return np.mean([e["r"] for e in model.ep_info_buffer]) if len(model.ep_info_buffer) == 50 else -np.inf
+        return (
+            np.mean([e["r"] for e in model.ep_info_buffer])
+            if len(model.ep_info_buffer) == 50
+            else -np.inf
+        )
 
     for env in ("Acrobot-v1", "Pendulum-v1", "ColoredRooms-v0"):
         runs = []
@@ -147,7 +185,10 @@ def control():
             runs.append((recent(model), clock() - began))
         goal, theirs = np.median(runs, axis=0)
         models = (OptionCritic("MlpPolicy", env, seed=seed, stats_window_size=50) for seed in SEEDS)
-        times = [time_until(model, lambda m, goal=goal: recent(m) >= goal, 300_000)[0] for model in models]
+        times = [
+            time_until(model, lambda m, goal=goal: recent(m) >= goal, 300_000)[0]
+            for model in models
+        ]
         share = np.median(times) / theirs
         measured = f"{share:.2f} (return {goal:.4g}; PPO {theirs:.0f} s; ours {listed(times)} s)"
         yield Row(f"`{env}`", "PPO's final return in half its time", measured, share <= 0.5)
@@ -159,8 +200,14 @@ def pixels():
     sampled episodes. Default settings, seeds 0 to 4."""
     steps = []
     for seed in SEEDS:
-        model = OptionCritic("CnnPolicy", gym.make_vec("FourRooms-v0", 8, obs_type="pixels"), seed=seed)
-        steps.append(four_rooms(model.learn(50_000), episodes=1000, obs_type="pixels", max_episode_steps=200).mean_length)
+        model = OptionCritic(
+            "CnnPolicy", gym.make_vec("FourRooms-v0", 8, obs_type="pixels"), seed=seed
+        )
+        steps.append(
+            four_rooms(
+                model.learn(50_000), episodes=1000, obs_type="pixels", max_episode_steps=200
+            ).mean_length
+        )
     yield Row("mean steps to the goal", "at most 15", listed(steps), max(steps) <= 15)
 
 
@@ -179,7 +226,9 @@ def recovery():
             model.env.seed(seed)
             steps.append(time_until(model, within(1.2 * fewest, goal=goal), 150_000)[1] / 1000)
     share = np.median(needed[OptionCritic]) / np.median(needed[PPO])
-    measured = f"{share:.2f} (thousands: {listed(needed[OptionCritic], 0)}; PPO {listed(needed[PPO], 0)})"
+    measured = (
+        f"{share:.2f} (thousands: {listed(needed[OptionCritic], 0)}; PPO {listed(needed[PPO], 0)})"
+    )
     yield Row("`OptionCritic`", "half of PPO's steps", measured, share <= 0.5)
 
 
@@ -189,8 +238,13 @@ def deliberation_cost():
     over 5 seeds. The goal cuts options short: an episode lasts about 12 steps."""
     costs, durations = (0, 0.005, 0.01, 0.02, 0.03), []
     for cost in costs:
-        models = (OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 8), 4, cost, seed=s) for s in SEEDS)
-        durations.append(np.mean([four_rooms(model.learn(60_000)).mean_duration for model in models]))
+        models = (
+            OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 8), 4, cost, seed=s)
+            for s in SEEDS
+        )
+        durations.append(
+            np.mean([four_rooms(model.learn(60_000)).mean_duration for model in models])
+        )
     met = (np.diff(durations) > 0).all() and durations[-1] >= 3 * durations[0]
     yield Row(f"cost {', '.join(map(str, costs))}", "rises, to at least 3x", listed(durations), met)
 
@@ -203,4 +257,6 @@ def memory():
         code += f"{kind}('MlpPolicy', gym.make_vec('FourRooms-v0', 16), seed=0).learn({{}})"
         _, short, long = (run_script(code.format(n))[1] for n in (200, steps, 10 * steps))
         measured = f"{1000 * short:.0f} MB and {1000 * long:.0f} MB"
-        yield Row(f"`{kind}`, {steps:,} steps and ten times that", "flat", measured, long < 1.03 * short)
+        yield Row(
+            f"`{kind}`, {steps:,} steps and ten times that", "flat", measured, long < 1.03 * short
+        )

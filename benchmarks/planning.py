@@ -39,11 +39,20 @@ def solve():
     ]:
         peer = as_quantecon(mdp)
         methods = [{"method": "vi"}] + [{"method": "mpi", "k": k} for k in (5, 20, 80)]
-        jobs = [lambda m=m, peer=peer: peer.solve(epsilon=2e-6, max_iter=10**5, **m) for m in methods]
+        jobs = [
+            lambda m=m, peer=peer: peer.solve(epsilon=2e-6, max_iter=10**5, **m) for m in methods
+        ]
         assert np.abs(jobs[2]().v - planning.solve(mdp, tol=1e-6).values).max() < 2e-6
-        mine, *theirs = best_seconds(lambda mdp=mdp: planning.solve(mdp, tol=1e-6), *jobs, repeats=3)
+        mine, *theirs = best_seconds(
+            lambda mdp=mdp: planning.solve(mdp, tol=1e-6), *jobs, repeats=3
+        )
         ratio = min(theirs) / mine
-        yield Row(name, "2x QuantEcon", f"{ratio:.1f}x ({mine:.3f} s; {theirs[2] / mine:.1f}x its default)", ratio >= 2)
+        yield Row(
+            name,
+            "2x QuantEcon",
+            f"{ratio:.1f}x ({mine:.3f} s; {theirs[2] / mine:.1f}x its default)",
+            ratio >= 2,
+        )
 
 
 @benchmark
@@ -59,8 +68,16 @@ mdp = FiniteMDP.from_env(env)
     with_options = prelude.format(100) + "many = options.random_options(env)\n"
     for work, code, limit in [
         ("build and solve a 1000 x 1000 grid", prelude.format(1000) + "planning.solve(mdp)", 2),
-        ("solve with 200 random options, 100 x 100 grid", with_options + "planning.solve(mdp, many)", 1),
-        ("evaluate them", with_options + "planning.evaluate_options(mdp, many, np.full((10000, 200), 0.005))", 1),
+        (
+            "solve with 200 random options, 100 x 100 grid",
+            with_options + "planning.solve(mdp, many)",
+            1,
+        ),
+        (
+            "evaluate them",
+            with_options + "planning.evaluate_options(mdp, many, np.full((10000, 200), 0.005))",
+            1,
+        ),
     ]:
         seconds, peak = run_script(code)
         yield Row(work, f"under {limit} GB", f"{peak:.2f} GB, {seconds:.1f} s", peak < limit)

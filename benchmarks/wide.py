@@ -44,10 +44,14 @@ def on_maze(side):
         "`policy_iteration`": lambda: planning.policy_iteration(mdp),
         "`evaluate`": lambda: planning.evaluate(mdp, uniform),
         "`stationary_distribution`": lambda: planning.stationary_distribution(mdp, uniform),
-        "Gauss-Seidel `splitting().iterate()`": lambda: planning.splitting(mdp, uniform, "gauss_seidel").iterate(),
+        "Gauss-Seidel `splitting().iterate()`": lambda: planning.splitting(
+            mdp, uniform, "gauss_seidel"
+        ).iterate(),
         "`solve`, 4 options": lambda: planning.solve(mdp, few),
         "`evaluate_options`": lambda: planning.evaluate_options(mdp, few, uniform),
-        "`option_gradient`": lambda: planning.option_gradient(mdp, logits, logits[:, 0], logits[:, 0]),
+        "`option_gradient`": lambda: planning.option_gradient(
+            mdp, logits, logits[:, 0], logits[:, 0]
+        ),
         "8 `eigenoptions`": lambda: discovery.eigenoptions(mdp, 8),
         "4 `bottleneck_options`": lambda: discovery.bottleneck_options(mdp, 4),
         "a million steps of `TabularOptionCritic`": lambda: agent.learn(1e6),
@@ -74,13 +78,18 @@ def with_options(n):
 def with_random_options(n):
     env = gym.make("FourRooms-v0")
     options, mdp = random_options(env, n // 5), FiniteMDP.from_env(env)
-    wrapped, learners = SMDPWrapper(env, options), [k(env, options) for k in (agents.SMDPQLearning, agents.IntraOptionQLearning)]
+    wrapped, learners = (
+        SMDPWrapper(env, options),
+        [k(env, options) for k in (agents.SMDPQLearning, agents.IntraOptionQLearning)],
+    )
     return {
         "`solve`": lambda: planning.solve(mdp, options),
         "`option_models`": lambda: list(planning.option_models(mdp, options).transition),
         "100,000 steps of `SMDPQLearning`": lambda: learners[0].learn(1e5),
         "100,000 steps of `IntraOptionQLearning`": lambda: learners[1].learn(1e5),
-        "1000 `SMDPWrapper` episode starts": lambda: [(wrapped.reset(), wrapped.step(t % n)) for t in range(1000)],
+        "1000 `SMDPWrapper` episode starts": lambda: [
+            (wrapped.reset(), wrapped.step(t % n)) for t in range(1000)
+        ],
     }
 
 
@@ -96,14 +105,19 @@ def with_features(side):
 
 
 def with_steps(n):
-    env, rng = gym.make("GridWorld-v0", layout=rooms(3, 5), goal=[], max_episode_steps=n), np.random.default_rng(0)
+    env, rng = (
+        gym.make("GridWorld-v0", layout=rooms(3, 5), goal=[], max_episode_steps=n),
+        np.random.default_rng(0),
+    )
     agent = agents.TabularOptionCritic(env, seed=0)
     episode: Episode = run_episode(agent, env, 0)
     return {
         "`run_episode`": lambda: run_episode(agent, env, 0),
         "`trajectory`": lambda: drawn(plots.trajectory, env, episode),
         "`option_timeline`": lambda: drawn(plots.option_timeline, episode),
-        "`learning_curves`": lambda: drawn(plots.learning_curves, {"a": Curve(*rng.random((3, n)))}),
+        "`learning_curves`": lambda: drawn(
+            plots.learning_curves, {"a": Curve(*rng.random((3, n)))}
+        ),
     }
 
 
@@ -128,4 +142,6 @@ def scaling():
             (a,), began = best_seconds(small[name], repeats=1), clock()
             large[name]()
             b = clock() - began
-            yield Row(f"{name}: {sizes}", "", f"{1000 * a:,.0f} and {1000 * b:,.0f} ms ({b / a:.1f}x)")
+            yield Row(
+                f"{name}: {sizes}", "", f"{1000 * a:,.0f} and {1000 * b:,.0f} ms ({b / a:.1f}x)"
+            )

@@ -18,7 +18,9 @@ def maze(side, seed=0, loops=0.1):
     while path:
         r, c = path[-1]
         around = [(r - 2, c), (r + 2, c), (r, c - 2), (r, c + 2)]
-        new = [(i, j) for i, j in around if 0 < min(i, j) and max(i, j) < 2 * n and cells[i, j] == "#"]
+        new = [
+            (i, j) for i, j in around if min(i, j) > 0 and max(i, j) < 2 * n and cells[i, j] == "#"
+        ]
         if not new:
             path.pop()
             continue

@@ -34,7 +34,9 @@ def smdp():
     choices = np.random.default_rng(0).integers(4, size=STEPS).tolist()
     ours = [Option(lambda s, a=a: a, lambda s: 0, max_steps=3) for a in range(4)]
     theirs = [smdpfier.Option([a] * 3, f"repeat {a}") for a in range(4)]
-    peer = smdpfier.SMDPfier(gym.make("FrozenLake-v1"), options_provider=theirs, action_interface="index", max_options=4)
+    peer = smdpfier.SMDPfier(
+        gym.make("FrozenLake-v1"), options_provider=theirs, action_interface="index", max_options=4
+    )
     mine, other, bare = best_seconds(
         run(SMDPWrapper(gym.make("FrozenLake-v1"), ours), choices, lambda info: info["duration"]),
         run(peer, choices, lambda info: info["smdp"]["k_exec"]),
@@ -54,4 +56,9 @@ def features():
     maps = [robot_features(side, side) for side in (10, 100)]
     small, large = best_seconds(*(lambda f=f: [f.active(pose) for pose in poses] for f in maps))
     measured = f"{50 * small:.1f} and {50 * large:.1f} µs a state"
-    yield Row("1204 and 120,004 features", "cost follows the active features", measured, large < 1.5 * small)
+    yield Row(
+        "1204 and 120,004 features",
+        "cost follows the active features",
+        measured,
+        large < 1.5 * small,
+    )

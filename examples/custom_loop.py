@@ -22,7 +22,9 @@ for _ in range(2500):
     observations, rewards, dones, _ = envs.step(actions.numpy())
     seen = policy.obs_to_tensor(observations)[0]
     with torch.no_grad():  # With no time limit, every end is a true one.
-        targets = torch.tensor(rewards) + 0.9 * torch.tensor(~dones) * policy.predict_values(seen)[:, 0]
+        targets = (
+            torch.tensor(rewards) + 0.9 * torch.tensor(~dones) * policy.predict_values(seen)[:, 0]
+        )
     errors = targets - values[:, 0]
     policy.optimizer.zero_grad()
     (errors.square() - errors.detach() * log_probs).mean().backward()

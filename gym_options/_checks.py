@@ -67,7 +67,9 @@ def array(
         out = np.array(value, dtype=np.float64, order="C")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from None
-    if out.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, out.shape, strict=True)):
+    if out.ndim != len(shape) or any(
+        n not in (None, m) for n, m in zip(shape, out.shape, strict=True)
+    ):
         wanted = ", ".join("any" if n is None else str(n) for n in shape)
         raise ValueError(f"{name} must have shape ({wanted}), got {out.shape}")
     good = np.isfinite(out) & (out >= low) & (out <= high)
@@ -96,7 +98,9 @@ def policy(name: str, value: ArrayLike, n_states: int, n_choices: int) -> NDArra
         return distribution(name, value, (n_states, n_choices))
     choices = array(name, value, (n_states,), 0, n_choices - 1)
     if (choices % 1).any():
-        raise ValueError(f"{name} must hold integers, or probabilities of shape {n_states, n_choices}")
+        raise ValueError(
+            f"{name} must hold integers, or probabilities of shape {n_states, n_choices}"
+        )
     return (choices[:, None] == np.arange(n_choices)).astype(np.float64)
 
 

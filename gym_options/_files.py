@@ -53,14 +53,27 @@ def read_header(path: Any, agent: str = "", version: float = math.inf) -> dict[s
                 header = json.loads(np.load(archive.open("header.npy")).tobytes())
             else:
                 header = json.loads(archive.read("data")).get("saved_as")
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError) as error:
-        raise ValueError(f"{path} is damaged or is not a saved {agent or 'agent'}: {error}") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+        NotImplementedError,
+    ) as error:
+        raise ValueError(
+            f"{path} is damaged or is not a saved {agent or 'agent'}: {error}"
+        ) from None
     if not isinstance(header, dict) or not {"format", "agent"} <= header.keys():
-        raise ValueError(f"{path} was saved by another algorithm or library, not by {agent or 'gym-options'}")
+        raise ValueError(
+            f"{path} was saved by another algorithm or library, not by {agent or 'gym-options'}"
+        )
     if agent and agent not in header["agent"]:
         raise ValueError(f"{path} was saved by {header['agent'][0]}, not by {agent}")
     if header["format"] > version:
-        raise ValueError(f"{path} has format {header['format']}, newer than {version}; upgrade gym-options")
+        raise ValueError(
+            f"{path} has format {header['format']}, newer than {version}; upgrade gym-options"
+        )
     return header
 
 
@@ -79,13 +92,20 @@ def claim_folder(folder: str | os.PathLike[str], name: str, settings: dict[str, 
         with replacing(folder / name) as scratch:
             scratch.write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
     except (OSError, ValueError, AttributeError) as error:
-        raise ValueError(f"cannot write results to {folder}: {error}; choose another folder") from None
+        raise ValueError(
+            f"cannot write results to {folder}: {error}; choose another folder"
+        ) from None
     return folder
 
 
-def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def write_csv(
+    path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Sequence[Any]]
+) -> None:
     """Write a table. Text that a spreadsheet would run as a formula gets a leading quote."""
     with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         for row in itertools.chain([header], rows):
-            writer.writerow(f"'{x}" if isinstance(x, str) and x.lstrip(" ").startswith(tuple("=+-@\t\r")) else x for x in row)
+            writer.writerow(
+                f"'{x}" if isinstance(x, str) and x.lstrip(" ").startswith(tuple("=+-@\t\r")) else x
+                for x in row
+            )

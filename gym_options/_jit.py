@@ -49,7 +49,10 @@ def _cache_folder(functions: Iterable[Any]) -> str:
 def _compile(function: F, parts: Iterable[Any] = (), **options: Any) -> F:
     compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)(function)
     # Where no folder is writable, each process compiles for itself.
-    with _setting("CACHE_DIR", _cache_folder([*parts, function])), contextlib.suppress(RuntimeError):
+    with (
+        _setting("CACHE_DIR", _cache_folder([*parts, function])),
+        contextlib.suppress(RuntimeError),
+    ):
         compiled.enable_caching()
     return cast(F, compiled)
 

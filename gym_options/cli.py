@@ -25,7 +25,9 @@ def _pairs(context: Any, parameter: Any, pairs: Sequence[str]) -> dict[str, Any]
         if not equals:
             raise click.BadParameter(f"{pair!r} must have the form NAME=VALUE")
         try:
-            settings[name] = ast.literal_eval(text.capitalize() if text in ("true", "false", "none") else text)
+            settings[name] = ast.literal_eval(
+                text.capitalize() if text in ("true", "false", "none") else text
+            )
         except (ValueError, SyntaxError):
             settings[name] = text
     return settings
@@ -41,12 +43,16 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _pair_option(flag: str, name: str, text: str) -> Any:
-    return click.option(flag, name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=f"{text} Repeatable.")
+    return click.option(
+        flag, name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=f"{text} Repeatable."
+    )
 
 
 COUNT, FILE = click.IntRange(min=1), click.Path(dir_okay=False, path_type=Path)
 SEED = click.option("--seed", default=0, type=click.IntRange(0, 2**32 - 1), help="Fixes the run.")
-SET = _pair_option("--set", "settings", "A setting of the agent, such as n_options=8 or preset=thesis.")
+SET = _pair_option(
+    "--set", "settings", "A setting of the agent, such as n_options=8 or preset=thesis."
+)
 ENV_SET = _pair_option("--env-set", "env_settings", "A setting of the env, such as slip_prob=0.1.")
 PARALLEL = _options(
     click.option("--jobs", "n_jobs", default=-1, help="Worker processes; -1 is one for each core."),
@@ -54,7 +60,9 @@ PARALLEL = _options(
 )
 PLAYING = _options(
     click.argument("model", type=FILE),
-    click.option("--env", help="A Gymnasium id or a map file.  [default: the one it was trained on]"),
+    click.option(
+        "--env", help="A Gymnasium id or a map file.  [default: the one it was trained on]"
+    ),
     ENV_SET,
     click.option("--deterministic", is_flag=True, help="Take the likeliest choices."),
     SEED,
@@ -88,16 +96,24 @@ def _check_new(path: Path) -> None:
     path.unlink()
 
 
-def _load(path: Path, env: str | None, env_settings: dict[str, Any], **more: Any) -> tuple[Any, Any]:
+def _load(
+    path: Path, env: str | None, env_settings: dict[str, Any], **more: Any
+) -> tuple[Any, Any]:
     """Return a saved model, and the env that it was trained on or the given one."""
     header = read_header(path := find_saved(path))
     notes = header.get("notes") or {}
     if env is None and "env" not in notes:
         raise ValueError(f"{path} does not name its env; pass --env")
-    env, env_settings = catalog.resolve_env(env, env_settings) if env else (notes["env"], notes["env_settings"] | env_settings)
+    env, env_settings = (
+        catalog.resolve_env(env, env_settings)
+        if env
+        else (notes["env"], notes["env_settings"] | env_settings)
+    )
     ours = [name for name in header["agent"] if name in catalog.agents.__all__]
     kind = catalog.agent_class(ours[0] if ours else header["agent"][0])
-    made = catalog.wrap_for(kind, catalog.make_env(env, **env_settings, **more), dict(notes.get("settings", {})))
+    made = catalog.wrap_for(
+        kind, catalog.make_env(env, **env_settings, **more), dict(notes.get("settings", {}))
+    )
     return kind.load(path, made), made
 
 
@@ -105,12 +121,23 @@ def _load(path: Path, env: str | None, env_settings: dict[str, Any], **more: Any
 @click.argument("env")
 @click.option("--agent", default="OptionCritic", help="A class in gym_options.agents.")
 @click.option("--steps", default=60_000, type=COUNT, help="Training steps.")
-@click.option("--out", default="model", type=FILE, help="The file to write; a bare name gets .zip or .npz.")
+@click.option(
+    "--out", default="model", type=FILE, help="The file to write; a bare name gets .zip or .npz."
+)
 @click.option("--resume", is_flag=True, help="Go on training the model in --out.")
 @SET
 @ENV_SET
 @SEED
-def train(env: str, agent: str, steps: int, out: Path, resume: bool, settings: Any, env_settings: Any, seed: int) -> None:
+def train(
+    env: str,
+    agent: str,
+    steps: int,
+    out: Path,
+    resume: bool,
+    settings: Any,
+    env_settings: Any,
+    seed: int,
+) -> None:
     """Train an agent on ENV, a Gymnasium id or a map file, and save it.
 
     Agents that need options take --set options=hallway+primitive; the other sets are random,
@@ -123,11 +150,19 @@ def train(env: str, agent: str, steps: int, out: Path, resume: bool, settings: A
         model = _load(out, env, env_settings)[0]
     else:
         env, env_settings = catalog.resolve_env(env, env_settings)
-        model = catalog.make_agent(catalog.agent_class(agent), catalog.make_env(env, **env_settings), seed, settings)
+        model = catalog.make_agent(
+            catalog.agent_class(agent), catalog.make_env(env, **env_settings), seed, settings
+        )
         if not hasattr(model, "notes"):
-            raise ValueError(f"train takes the agents of gym_options.agents, not {agent}; sweep takes any")
+            raise ValueError(
+                f"train takes the agents of gym_options.agents, not {agent}; sweep takes any"
+            )
         model.notes = {"env": env, "env_settings": env_settings, "settings": settings}
-    out = out if out.suffix else Path(f"{out}.{'npz' if hasattr(model, 'episode_lengths') else 'zip'}")
+    out = (
+        out
+        if out.suffix
+        else Path(f"{out}.{'npz' if hasattr(model, 'episode_lengths') else 'zip'}")
+    )
     if not resume:
         _check_new(out)
     try:
@@ -141,7 +176,9 @@ def train(env: str, agent: str, steps: int, out: Path, resume: bool, settings: A
 @commands.command()
 @PLAYING
 @click.option("--episodes", default=100, type=COUNT, help="Episodes to play.")
-def evaluate(model: Path, env: str | None, env_settings: Any, deterministic: bool, seed: int, episodes: int) -> None:
+def evaluate(
+    model: Path, env: str | None, env_settings: Any, deterministic: bool, seed: int, episodes: int
+) -> None:
     """Print a saved MODEL's mean return and steps, and its use of options."""
     from gym_options.experiments import score
 
@@ -157,7 +194,15 @@ def evaluate(model: Path, env: str | None, env_settings: Any, deterministic: boo
 @PLAYING
 @click.option("--episodes", default=5, type=COUNT, help="Episodes to play.")
 @click.option("--out", type=FILE, help="Write a .gif or .mp4 file in place of a window.")
-def watch(model: Path, env: str | None, env_settings: Any, deterministic: bool, seed: int, episodes: int, out: Path | None) -> None:
+def watch(
+    model: Path,
+    env: str | None,
+    env_settings: Any,
+    deterministic: bool,
+    seed: int,
+    episodes: int,
+    out: Path | None,
+) -> None:
     """Show a saved MODEL's episodes in a window, a GIF or an MP4."""
     from gym_options.envs.rendering.viewer import has_display
     from gym_options.experiments import record, run_episode
@@ -187,16 +232,44 @@ def _print(table: Sequence[Sequence[Any]]) -> None:
 
 @commands.command()
 @click.argument("env")
-@click.option("--agent", "agents", multiple=True, required=True, help="One of ours, PPO, A2C, DQN or module:name. Repeatable.")
-@click.option("--runs", "--seeds", "runs", default=10, type=COUNT, help="Seeds for each agent and setting.")
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    required=True,
+    help="One of ours, PPO, A2C, DQN or module:name. Repeatable.",
+)
+@click.option(
+    "--runs", "--seeds", "runs", default=10, type=COUNT, help="Seeds for each agent and setting."
+)
 @click.option("--steps", type=COUNT, help="Steps in a run.")
 @click.option("--episodes", type=COUNT, help="Episodes in a run.")
-@click.option("--out", default="results/sweep", type=click.Path(path_type=Path), help="The same command resumes here.")
-@click.option("--series", default="returns", type=click.Choice(["returns", "lengths"]), help="What the curves show.")
+@click.option(
+    "--out",
+    default="results/sweep",
+    type=click.Path(path_type=Path),
+    help="The same command resumes here.",
+)
+@click.option(
+    "--series",
+    default="returns",
+    type=click.Choice(["returns", "lengths"]),
+    help="What the curves show.",
+)
 @_pair_option("--set", "settings", "A setting; a [list] is swept, and AGENT.NAME is for one agent.")
 @ENV_SET
 @PARALLEL
-def sweep(env: str, agents: Any, runs: int, steps: Any, episodes: Any, out: Path, series: str, settings: Any, **more: Any) -> None:
+def sweep(
+    env: str,
+    agents: Any,
+    runs: int,
+    steps: Any,
+    episodes: Any,
+    out: Path,
+    series: str,
+    settings: Any,
+    **more: Any,
+) -> None:
     """Compare agents and settings on ENV over many seeds; write curves.csv and figure.png."""
     from matplotlib.figure import Figure
 
@@ -207,25 +280,41 @@ def sweep(env: str, agents: Any, runs: int, steps: Any, episodes: Any, out: Path
     for key in [key for key in settings if "." in key]:
         agent, _, name = key.rpartition(".")
         settings.setdefault(agent, {})[name] = settings.pop(key)
-    result = experiments.sweep(agents, env, settings, runs, total_timesteps=steps, total_episodes=episodes, out=out, **more)
+    result = experiments.sweep(
+        agents, env, settings, runs, total_timesteps=steps, total_episodes=episodes, out=out, **more
+    )
     result.to_csv(out / "curves.csv", series)
     figure = Figure((8, 4.5), layout="constrained")
     plots.learning_curves(result, figure.subplots(), series=series)
     with replacing(out / "figure.png") as scratch:
         figure.savefig(scratch, dpi=110)
-    rows = ([name, *(f"{x:.4g}" for x in values)] for name, values in result.summary(series).items())
+    rows = (
+        [name, *(f"{x:.4g}" for x in values)] for name, values in result.summary(series).items()
+    )
     _print([["agent", f"{series} (last 100 episodes)", "ci_low", "ci_high"], *rows])
     click.echo(f"The results are in {out}.")
     if result.failures:
         sys.exit(1)
 
 
-@commands.command(epilog="\b\nThe experiments, with their quick number of runs:\n" + "\n".join(f"  {name} ({runs})" for name, (_, runs) in EXPERIMENTS.items()))
+@commands.command(
+    epilog="\b\nThe experiments, with their quick number of runs:\n"
+    + "\n".join(f"  {name} ({runs})" for name, (_, runs) in EXPERIMENTS.items())
+)
 @click.argument("name")
 @click.option("--runs", type=COUNT, help="Independent runs.  [default: a quick number]")
-@click.option("--out", type=click.Path(path_type=Path), help="The same command resumes here.  [default: results/NAME]")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The same command resumes here.  [default: results/NAME]",
+)
 @click.option("--map", "layout", type=FILE, help="Your own map or floor plan.")
-@click.option("--agent", "agents", multiple=True, help="Add an agent to four-rooms-transfer, as for sweep. Repeatable.")
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    help="Add an agent to four-rooms-transfer, as for sweep. Repeatable.",
+)
 @PARALLEL
 def reproduce(name: str, runs: int | None, out: Path | None, agents: Any, **more: Any) -> None:
     """Run the experiment NAME of the thesis or the paper; write its figure and tables."""
@@ -237,13 +326,21 @@ def reproduce(name: str, runs: int | None, out: Path | None, agents: Any, **more
 
 @commands.command()
 @click.argument("game")
-@click.option("--agent", default="OptionCritic", type=click.Choice(["OptionCritic", "A2OC", "DQNOC"]))
+@click.option(
+    "--agent", default="OptionCritic", type=click.Choice(["OptionCritic", "A2OC", "DQNOC"])
+)
 @click.option("--steps", default=10_000_000, type=COUNT, help="Steps in all, of four frames each.")
 @click.option("--envs", type=COUNT, help="Games played at once.  [default: by agent]")
-@click.option("--out", type=click.Path(path_type=Path), help="The same command resumes here.  [default: results/GAME]")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The same command resumes here.  [default: results/GAME]",
+)
 @SET
 @SEED
-def atari(game: str, agent: str, steps: int, envs: int | None, out: Path | None, settings: Any, seed: int) -> None:
+def atari(
+    game: str, agent: str, steps: int, envs: int | None, out: Path | None, settings: Any, seed: int
+) -> None:
     """Train on the Atari GAME, such as Pong; write checkpoint.zip and scores.csv."""
     from gym_options.experiments.atari import rom_name, train_atari
 

@@ -54,7 +54,9 @@ class Executor:
         self, options: Sequence[Option], observations: gym.Space[Any], actions: gym.Space[Any]
     ) -> None:
         if isinstance(options, TabularOptions):
-            n_states = int(observations.n) if isinstance(observations, gym.spaces.Discrete) else None
+            n_states = (
+                int(observations.n) if isinstance(observations, gym.spaces.Discrete) else None
+            )
             options.check_fits(n_states, int(check.discrete("action", actions).n))
         self.options, self.action_space = as_list(options), actions
         self.initiations = Initiations(self.options)
@@ -66,7 +68,9 @@ class Executor:
         if seed is not None:
             self.random.seed(int(seed))
 
-    def run(self, option: Option, index: int, observation: Any, budget: int = 2**62, depth: int = 0) -> Run:
+    def run(
+        self, option: Option, index: int, observation: Any, budget: int = 2**62, depth: int = 0
+    ) -> Run:
         """Run an option until it ends. While a nested option runs, its parent does not end."""
         policy, termination, valid = option.policy, option.termination, self._valid
         if isinstance(policy, RandomPolicy):
@@ -89,7 +93,9 @@ class Executor:
                         f"{option.label(index)} chose the option {action.name!r}, which cannot "
                         f"start at the observation {observation!r}"
                     )
-                observation, taken = yield from self.run(action, index, observation, budget - steps, depth + 1)
+                observation, taken = yield from self.run(
+                    action, index, observation, budget - steps, depth + 1
+                )
                 steps += taken
             if steps >= budget:
                 return observation, steps
@@ -100,19 +106,27 @@ class Executor:
     def ends(self, option: Option, index: int, beta: Any) -> bool:
         """Check a termination probability, and draw from it."""
         if beta is None or not 0 <= beta <= 1:
-            raise ValueError(f"the termination of {option.label(index)} must be in [0, 1], got {beta!r}")
+            raise ValueError(
+                f"the termination of {option.label(index)} must be in [0, 1], got {beta!r}"
+            )
         return bool(self.random.random() < beta)
 
     def _is_action(self, action: Any, option: Option, index: int) -> bool:
         if isinstance(action, Option):
             return False
         space, checked = self.action_space, action
-        if isinstance(space, gym.spaces.Discrete) and isinstance(action, np.integer) and action in self._valid:
+        if (
+            isinstance(space, gym.spaces.Discrete)
+            and isinstance(action, np.integer)
+            and action in self._valid
+        ):
             return True
         if isinstance(space, gym.spaces.Box) and space.dtype.kind == "f":  # type: ignore[union-attr]
             checked = np.asarray(action, dtype=space.dtype)  # Any precision will do.
         if not space.contains(checked):
-            raise ValueError(f"{option.label(index)} returned the action {action!r}, which is not in {space}")
+            raise ValueError(
+                f"{option.label(index)} returned the action {action!r}, which is not in {space}"
+            )
         if isinstance(space, gym.spaces.Discrete):
             self._valid.add(int(action))
         return True
@@ -133,13 +147,17 @@ def per_option(name: str, source: Any, space: gym.Space[Any], n: int) -> Callabl
     states = check.discrete("observation", space, f"; otherwise {name} must be a callable")
     if np.ndim(source) == 1:
         source = check.array(name, source, (int(states.n),), 0, n - 1)[:, None] == np.arange(n)
-    return functools.partial(_looked_up, check.array(name, source, (int(states.n), n)), int(states.start))
+    return functools.partial(
+        _looked_up, check.array(name, source, (int(states.n), n)), int(states.start)
+    )
 
 
 def _called(name: str, source: Callable[[Any], Any], n: int, observation: Any) -> Any:
     row = source(observation)
     if np.ndim(row) == 0:
-        return np.arange(n) == check.integer(f"the option from {name}", np.asarray(row)[()], 0, n - 1)
+        return np.arange(n) == check.integer(
+            f"the option from {name}", np.asarray(row)[()], 0, n - 1
+        )
     return check.array(name, row, (n,))
 
 

@@ -14,7 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 from gym_options import _checks as check
 from gym_options._encoding import Bumps, Floats, Ints, Table, Tiles, encode_one
 
-__all__ = ["RBF", "Features", "OneHot", "TableFeatures", "TileCoding", "as_features", "robot_features"]
+__all__ = [
+    "RBF",
+    "Features",
+    "OneHot",
+    "TableFeatures",
+    "TileCoding",
+    "as_features",
+    "robot_features",
+]
 
 MAX_FEATURES = 2**26
 
@@ -75,7 +83,9 @@ class TableFeatures(Features):
         self.arguments = {"table": dense, "first_state": int(first_state)}
         self.bounds = min(dense.min(), 0), dense.max()
         indptr = np.append(0, np.count_nonzero(dense, axis=1).cumsum())
-        self._set_rows(Table(indptr, dense.nonzero()[1].copy(), dense[dense != 0]), dense.shape[1], first_state)
+        self._set_rows(
+            Table(indptr, dense.nonzero()[1].copy(), dense[dense != 0]), dense.shape[1], first_state
+        )
 
     def _set_rows(self, spec: Table, n_features: int, first_state: int) -> None:
         self.spec, self.n_features, self.first_state = spec, n_features, int(first_state)
@@ -84,10 +94,16 @@ class TableFeatures(Features):
 
     def prepare(self, observation: Any) -> int:
         first, state = self.first_state, np.asarray(observation)[()]
-        return check.integer("the state given to features", state, first, first + self.n_states - 1) - first
+        return (
+            check.integer("the state given to features", state, first, first + self.n_states - 1)
+            - first
+        )
 
     def check_fits(self, space: gym.Space[Any]) -> None:
-        if not isinstance(space, gym.spaces.Discrete) or (space.n, space.start) != (self.n_states, self.first_state):
+        if not isinstance(space, gym.spaces.Discrete) or (space.n, space.start) != (
+            self.n_states,
+            self.first_state,
+        ):
             raise ValueError(f"features are for {self.n_states} states, but env observes {space}")
 
 
@@ -113,7 +129,9 @@ def _box(low: Any, high: Any) -> tuple[Floats, Floats]:
 
 
 def _each_axis(name: str, value: Any, n_axes: int, low: float) -> Floats:
-    return check.array(name, np.full(n_axes, value) if np.ndim(value) == 0 else value, (n_axes,), low)
+    return check.array(
+        name, np.full(n_axes, value) if np.ndim(value) == 0 else value, (n_axes,), low
+    )
 
 
 class TileCoding(Features):
@@ -159,7 +177,9 @@ class RBF(Features):
         low, high = _box(low, high)
         counts = np.floor(_each_axis("centres", centres, len(low), 1))
         spacing, wraps = (high - low) / counts, _each_axis("periodic", periodic, len(low), 0) > 0
-        variance = _each_axis("variance", spacing**2 if variance is None else variance, len(low), 1e-100)
+        variance = _each_axis(
+            "variance", spacing**2 if variance is None else variance, len(low), 1e-100
+        )
         threshold = check.number("threshold", threshold, 1e-100, 1)
         extra = check.integer("passthrough", passthrough, 0)
         size = extra + math.prod(map(int, counts))
@@ -171,7 +191,9 @@ class RBF(Features):
         reach = np.sqrt(-2 * math.log(threshold) * variance) / spacing
         self.room = 2 * int(np.minimum(2 * reach + 2, counts).prod()) + extra + 2
         self.input_size = len(low) + extra
-        self.squared_norm = float(np.clip(np.sqrt(np.pi * variance) / spacing, 1, counts).prod()) + (extra > 0)
+        self.squared_norm = float(
+            np.clip(np.sqrt(np.pi * variance) / spacing, 1, counts).prod()
+        ) + (extra > 0)
         if extra:
             self.bounds = (-math.inf, math.inf)
 
@@ -182,7 +204,9 @@ def robot_features(width: int = 10, height: int = 10) -> RBF:
     They are the 4 colour bits, then a bump for each unit of floor and each 30 degrees.
     """
     variance = [1.2, 1.2, 30 * math.radians(1) ** 2]
-    features = RBF([0, 0, 0], [width, height, 2 * math.pi], [width, height, 12], variance, 0.1, [0, 0, 1], 4)
+    features = RBF(
+        [0, 0, 0], [width, height, 2 * math.pi], [width, height, 12], variance, 0.1, [0, 0, 1], 4
+    )
     features.bounds = (0.0, 1.0)
     return features
 
@@ -195,10 +219,15 @@ class FunctionFeatures(Features):
     def __init__(self, function: Callable[[Any], ArrayLike], space: gym.Space[Any]) -> None:
         space = copy.deepcopy(space)
         space.seed(0)
-        probes = check.array("features", [function(space.sample()) for _ in range(16)], (None, None))
+        probes = check.array(
+            "features", [function(space.sample()) for _ in range(16)], (None, None)
+        )
         self.function, self.spec = function, Bumps(np.zeros((0, 5)), 1.0)
         self.n_features = self.input_size = check.integer("the number of features", probes.shape[1])
-        self.room, self.squared_norm = self.n_features + 1, float((probes**2).sum(axis=1).max()) or 1.0
+        self.room, self.squared_norm = (
+            self.n_features + 1,
+            float((probes**2).sum(axis=1).max()) or 1.0,
+        )
 
     def prepare(self, observation: Any) -> NDArray[Any]:
         return np.asarray(super().prepare(self.function(observation)))

@@ -59,7 +59,9 @@ class FiniteMDP:
             raise ValueError("indptr must start at 0 and have n_states * n_actions + 1 entries")
         lengths = np.diff(self.indptr)
         if lengths.min() < 1:
-            raise ValueError(f"probabilities of {self._name(lengths.argmin())} must sum to 1, got 0")
+            raise ValueError(
+                f"probabilities of {self._name(lengths.argmin())} must sum to 1, got 0"
+            )
         self.max_outcomes = int(lengths.max())
 
         p = self._column("probability", probability, 0, 1 + check.SUM_TOLERANCE).astype(np.float64)
@@ -159,7 +161,10 @@ class FiniteMDP:
             else range(len(table))
             for space, table in (
                 (env.observation_space, env.P),
-                (env.action_space, next(iter(env.P.values() if hasattr(env.P, "values") else env.P))),
+                (
+                    env.action_space,
+                    next(iter(env.P.values() if hasattr(env.P, "values") else env.P)),
+                ),
             )
         )
         try:
@@ -244,4 +249,6 @@ class FiniteMDP:
             self.__dict__[name] = check.frozen(value) if isinstance(value, np.ndarray) else value
 
     def __repr__(self) -> str:
-        return f"FiniteMDP(n_states={self.n_states}, n_actions={self.n_actions}, gamma={self.gamma})"
+        return (
+            f"FiniteMDP(n_states={self.n_states}, n_actions={self.n_actions}, gamma={self.gamma})"
+        )

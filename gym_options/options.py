@@ -171,7 +171,9 @@ class TabularOptions(Sequence[Option]):
         allowed = np.ones((rows, n_options)) if initiation is None else initiation
         allowed = check.array("initiation", allowed, (rows, n_options), 0, 1) > 0
         self.tables = Tables(check.frozen(pi), check.frozen(beta), check.frozen(allowed))
-        self.n_states = rows if n_states is None or rows > 1 else check.integer("n_states", n_states)
+        self.n_states = (
+            rows if n_states is None or rows > 1 else check.integer("n_states", n_states)
+        )
         self.names = [""] * n_options if names is None else [str(name) for name in names]
         if len(self.names) != n_options:
             raise ValueError(f"names must have {n_options} entries, got {len(self.names)}")
@@ -313,7 +315,9 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     continue, its policy is not called and its row is uniform.
     """
     if isinstance(env, gym.Env) and not isinstance(env.action_space, gym.spaces.Discrete):
-        raise NotTabularError(f"options can be tabulated only for Discrete actions, got {env.action_space}")
+        raise NotTabularError(
+            f"options can be tabulated only for Discrete actions, got {env.action_space}"
+        )
     n_actions, sizes = _sizes(env)
     if "n_states" in sizes:
         first = sizes.get("first_state", 0)
@@ -321,7 +325,9 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     elif isinstance(env, gym.Env) and hasattr(grid := env.unwrapped, "observe"):
         observations = [grid.observe(s) for s in range(FiniteMDP.from_env(env).n_states)]
     else:
-        raise NotTabularError("options can be tabulated only on a grid or a Discrete observation space")
+        raise NotTabularError(
+            "options can be tabulated only on a grid or a Discrete observation space"
+        )
     sizes["n_states"] = n_states = len(observations)
     if isinstance(options, TabularOptions):
         options.check_fits(n_states, n_actions)
@@ -336,10 +342,14 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     first = sizes.get("first_action", 0)
     for o, option in enumerate(options):
         if option.max_steps is not None or option.on_start is not None:
-            raise NotTabularError(f"{option.label(o)} has a time limit or memory, so it is not Markov")
+            raise NotTabularError(
+                f"{option.label(o)} has a time limit or memory, so it is not Markov"
+            )
         for s, observation in enumerate(observations):
             where = f"{option.label(o)} in state {s}"
-            beta = check.number(f"termination of {where}", 1.0 * option.termination(observation), 0, 1)
+            beta = check.number(
+                f"termination of {where}", 1.0 * option.termination(observation), 0, 1
+            )
             starts = option.initiation is None or bool(option.initiation(observation))
             termination[s, o], initiation[s, o] = beta, starts
             if beta == 1 and not starts:

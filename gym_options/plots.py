@@ -21,7 +21,15 @@ from gym_options._palette import FLOORS, PALETTE, WALL, option_colour
 from gym_options.envs.layout import MOVES
 from gym_options.options import Option, tabulate
 
-__all__ = ["learning_curves", "option_timeline", "policy_arrows", "termination_densities", "termination_map", "trajectory", "value_map"]
+__all__ = [
+    "learning_curves",
+    "option_timeline",
+    "policy_arrows",
+    "termination_densities",
+    "termination_map",
+    "trajectory",
+    "value_map",
+]
 
 MAX_POINTS = 4000
 """Longer curves and timelines are thinned to about this many points."""
@@ -42,7 +50,9 @@ def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], **place: Any
         text.set(text=str(name), parse_math=False)
 
 
-def learning_curves(curves: Any, ax: Axes | None = None, *, series: str = "returns", smooth: int = 1, unit: int = 1) -> Axes:
+def learning_curves(
+    curves: Any, ax: Axes | None = None, *, series: str = "returns", smooth: int = 1, unit: int = 1
+) -> Axes:
     """Draw means with confidence bands, from a `SweepResult` or a dict of its `Curve`s.
 
     `smooth` averages that many neighbouring points, and `unit` is the x distance between points.
@@ -50,12 +60,16 @@ def learning_curves(curves: Any, ax: Axes | None = None, *, series: str = "retur
     ax, lines = _axes(ax), []
     if not isinstance(curves, Mapping):
         curves = curves.curves(series)
-        ax.set(xlabel="episode", ylabel={"returns": "return", "lengths": "steps"}.get(series, series))
+        ax.set(
+            xlabel="episode", ylabel={"returns": "return", "lengths": "steps"}.get(series, series)
+        )
     for i, curve in enumerate(curves.values()):
         table = np.vstack([unit * np.arange(len(curve[0])), *curve])
         width = max(check.integer("smooth", smooth), table.shape[1] // MAX_POINTS)
         firsts = np.arange(0, table.shape[1], width)
-        x, mean, low, high = np.add.reduceat(table, firsts, axis=1) / np.diff(firsts, append=table.shape[1])
+        x, mean, low, high = np.add.reduceat(table, firsts, axis=1) / np.diff(
+            firsts, append=table.shape[1]
+        )
         colours = [c for c in PALETTE if c != "#F0E442"]  # Yellow lines vanish on white.
         colour, style = colours[i % 7], ["-", "--", ":", "-."][i // 7 % 4]
         lines += ax.plot(x, mean, color=colour, linestyle=style, linewidth=1.5)
@@ -78,21 +92,41 @@ def _world(env: Any, ax: Axes, colours: bool = True) -> Axes:
         plan = base.plan
         if colours:
             extent = 0, plan.width, 0, plan.height
-            ax.imshow(plan.colour.T, cmap=ListedColormap(FLOORS), vmin=-0.5, vmax=3.5, origin="lower", extent=extent)
+            ax.imshow(
+                plan.colour.T,
+                cmap=ListedColormap(FLOORS),
+                vmin=-0.5,
+                vmax=3.5,
+                origin="lower",
+                extent=extent,
+            )
         sides = np.array([[[0, 0], [0, 1]], [[1, 0], [1, 1]], [[0, 0], [1, 0]], [[0, 1], [1, 1]]])
         walls = np.argwhere(plan.walls)
-        ax.add_collection(LineCollection(list(walls[:, None, :2] + sides[walls[:, 2]]), colors=WALL, linewidths=3, capstyle="round"))
+        ax.add_collection(
+            LineCollection(
+                list(walls[:, None, :2] + sides[walls[:, 2]]),
+                colors=WALL,
+                linewidths=3,
+                capstyle="round",
+            )
+        )
         goals = np.argwhere(plan.goal).mean(axis=0, keepdims=True) + 0.5
     else:
         layout = _layout(env)
-        ax.imshow(np.ma.masked_equal(layout.walls, False), cmap=ListedColormap([WALL]), interpolation="nearest")
+        ax.imshow(
+            np.ma.masked_equal(layout.walls, False),
+            cmap=ListedColormap([WALL]),
+            interpolation="nearest",
+        )
         goals = layout.cells[list(base.goal_states)][:, ::-1]
     ax.plot(*goals.T, "*", color="#F5B700", markeredgecolor=WALL, markersize=12, zorder=5)
     ax.set(xticks=[], yticks=[])
     return ax
 
 
-def value_map(env: Any, values: Any, ax: Axes | None = None, *, label: str | None = "value", **style: Any) -> Axes:
+def value_map(
+    env: Any, values: Any, ax: Axes | None = None, *, label: str | None = "value", **style: Any
+) -> Axes:
     """Colour the floor by `values`; `label=None` leaves out the colour bar.
 
     For a grid they are `[s]`, or `[s, choice]` of which the greatest is shown; NaN is left blank.
@@ -101,15 +135,21 @@ def value_map(env: Any, values: Any, ax: Axes | None = None, *, label: str | Non
     ax, base = _axes(ax), env.unwrapped
     if hasattr(base, "plan"):
         plan, fine = base.plan, max(30 // max(base.plan.width, base.plan.height), 1)
-        x, y, heading = (np.indices((fine * plan.width, fine * plan.height, 12)).reshape(3, -1) + 0.5) / fine
+        x, y, heading = (
+            np.indices((fine * plan.width, fine * plan.height, 12)).reshape(3, -1) + 0.5
+        ) / fine
         colours = np.eye(4)[plan.colour[x.astype(int), y.astype(int)]]
-        poses = np.column_stack([x, y, (heading * fine - 0.5) * np.pi / 6, colours]).astype(np.float32)
+        poses = np.column_stack([x, y, (heading * fine - 0.5) * np.pi / 6, colours]).astype(
+            np.float32
+        )
         image = np.reshape(values(poses), (fine * plan.width, fine * plan.height, -1)).max(axis=2).T
         style = {"origin": "lower", "extent": (0, plan.width, 0, plan.height), **style}
     else:
         layout = _layout(env)
         if np.shape(values)[:1] != (len(layout.cells),):
-            raise ValueError(f"values must have a row for each of {len(layout.cells)} states, got {np.shape(values)}")
+            raise ValueError(
+                f"values must have a row for each of {len(layout.cells)} states, got {np.shape(values)}"
+            )
         image = np.full(layout.walls.shape, np.nan)
         image[~layout.walls] = np.reshape(values, (len(layout.cells), -1)).max(axis=1)
     shown = ax.imshow(image, **{"cmap": "viridis", "interpolation": "nearest", **style})
@@ -123,9 +163,18 @@ def _one(env: Any, options: Sequence[Option], index: int) -> Any:
     return tabulate(options[index : index + 1], env)
 
 
-def termination_map(env: Any, options: Sequence[Option], index: int, ax: Axes | None = None, *, label: str | None = "termination") -> Axes:
+def termination_map(
+    env: Any,
+    options: Sequence[Option],
+    index: int,
+    ax: Axes | None = None,
+    *,
+    label: str | None = "termination",
+) -> Axes:
     """Colour a grid by one option's termination probabilities."""
-    return value_map(env, _one(env, options, index).termination, ax, label=label, cmap="cividis", vmin=0, vmax=1)
+    return value_map(
+        env, _one(env, options, index).termination, ax, label=label, cmap="cividis", vmin=0, vmax=1
+    )
 
 
 def policy_arrows(env: Any, options: Sequence[Option], index: int, ax: Axes | None = None) -> Axes:
@@ -135,8 +184,24 @@ def policy_arrows(env: Any, options: Sequence[Option], index: int, ax: Axes | No
     runs[list(env.unwrapped.goal_states)] = False
     policy, (row, column) = option.policy[runs, 0], layout.cells[runs].T
     down, right = 0.8 * np.array(MOVES)[policy.argmax(axis=1)].T * policy.max(axis=1)
-    arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "width": 0.11, "pivot": "middle"}
-    ax.quiver(column, row, right, down, color=option_colour(index), headlength=3.5, headaxislength=3.2, **arrows)
+    arrows = {
+        "angles": "xy",
+        "scale_units": "xy",
+        "scale": 1,
+        "units": "xy",
+        "width": 0.11,
+        "pivot": "middle",
+    }
+    ax.quiver(
+        column,
+        row,
+        right,
+        down,
+        color=option_colour(index),
+        headlength=3.5,
+        headaxislength=3.2,
+        **arrows,
+    )
     return ax
 
 
@@ -149,7 +214,9 @@ def _option_legend(ax: Axes, options: NDArray[Any]) -> None:
     used = np.unique(options[options >= 0])
     if 0 < len(used) <= len(PALETTE):
         handles = [Line2D([], [], color=option_colour(o), linewidth=5) for o in used]
-        _legend(ax, handles, [f"option {o}" for o in used], loc="center left", bbox_to_anchor=(1, 0.5))
+        _legend(
+            ax, handles, [f"option {o}" for o in used], loc="center left", bbox_to_anchor=(1, 0.5)
+        )
 
 
 def option_timeline(episode: Any, ax: Axes | None = None) -> Axes:
@@ -177,11 +244,24 @@ def trajectory(env: Any, episode: Any, ax: Axes | None = None, *, legend: bool =
         raise ValueError("a trajectory needs index or coords observations, not pixels")
     for option in np.unique(episode.options):
         steps = np.flatnonzero(episode.options == option)
-        segments = np.unique(np.hstack([points[steps], points[steps + 1]]).round(1), axis=0)[:20 * MAX_POINTS]
+        segments = np.unique(np.hstack([points[steps], points[steps + 1]]).round(1), axis=0)[
+            : 20 * MAX_POINTS
+        ]
         colour = option_colour(option)
-        ax.add_collection(LineCollection(list(segments.reshape(-1, 2, 2)), colors=colour, linewidths=3, capstyle="round"))
+        ax.add_collection(
+            LineCollection(
+                list(segments.reshape(-1, 2, 2)), colors=colour, linewidths=3, capstyle="round"
+            )
+        )
         rings = np.unique(points[steps[episode.switches[steps]]].round(1), axis=0)
-        ax.plot(*rings.T, "o", markerfacecolor="white", markeredgecolor=colour, markeredgewidth=2, zorder=4)
+        ax.plot(
+            *rings.T,
+            "o",
+            markerfacecolor="white",
+            markeredgecolor=colour,
+            markeredgewidth=2,
+            zorder=4,
+        )
     if legend:
         _option_legend(ax, episode.options)
     return ax
@@ -195,7 +275,9 @@ def termination_densities(termination: ArrayLike, ax: Axes | None = None) -> Axe
     x = np.linspace(0, 1, 200)
     for o, column in enumerate(betas.T):
         density = gaussian_filter1d(np.histogram(column, len(x), (0, 1))[0].astype(float), 6)
-        ax.fill_between(x, o, o + 0.9 * density / density.max(), color=option_colour(o), linewidth=0)
+        ax.fill_between(
+            x, o, o + 0.9 * density / density.max(), color=option_colour(o), linewidth=0
+        )
     ax.set(xlabel="termination probability", ylabel="option", xlim=(0, 1))
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     return ax

@@ -11,7 +11,12 @@ ROOM = "#####\n#S..#\n#.#.#\n#..G#\n#####"
 
 def room(**settings):
     """Eight cells around a pillar."""
-    defaults = {"layout": ROOM.replace("S", "."), "slip": "other", "slip_prob": 0.2, "step_reward": -0.1}
+    defaults = {
+        "layout": ROOM.replace("S", "."),
+        "slip": "other",
+        "slip_prob": 0.2,
+        "step_reward": -0.1,
+    }
     return gym.make("GridWorld-v0", **{**defaults, **settings})
 
 
@@ -20,19 +25,33 @@ def random_mdp(seed, n=6, n_actions=3, gamma=0.9):
     rng, rows = np.random.default_rng(seed), n * n_actions
     p, ends = rng.dirichlet(np.ones(3), rows).ravel(), rng.random(3 * rows) < 0.1 * (seed % 2)
     successors, rewards = rng.integers(n, size=3 * rows), rng.normal(size=3 * rows)
-    return FiniteMDP(n_actions, 3 * np.arange(rows + 1), p, successors, rewards, ends, rng.dirichlet(np.ones(n)), gamma)
+    return FiniteMDP(
+        n_actions,
+        3 * np.arange(rows + 1),
+        p,
+        successors,
+        rewards,
+        ends,
+        rng.dirichlet(np.ones(n)),
+        gamma,
+    )
 
 
 def random_tables(mdp, seed=0, n=3):
     """Return options and a policy over them."""
     rng, states = np.random.default_rng(seed), mdp.n_states
-    options = TabularOptions(rng.dirichlet(np.full(mdp.n_actions, 2), (states, n)), rng.uniform(0.1, 0.9, (states, n)))
+    options = TabularOptions(
+        rng.dirichlet(np.full(mdp.n_actions, 2), (states, n)), rng.uniform(0.1, 0.9, (states, n))
+    )
     return options, rng.dirichlet(np.full(n, 2), states)
 
 
 def dense(mdp):
     """Return P[s, a, s'] without the outcomes that end the episode, and r[s, a]."""
-    P, r = np.zeros((mdp.n_states, mdp.n_actions, mdp.n_states)), np.zeros((mdp.n_states, mdp.n_actions))
+    P, r = (
+        np.zeros((mdp.n_states, mdp.n_actions, mdp.n_states)),
+        np.zeros((mdp.n_states, mdp.n_actions)),
+    )
     for s, a in np.ndindex(r.shape):
         for p, arrived, reward, ended in mdp.outcomes(s, a):
             P[s, a, arrived] += p * (not ended)
@@ -73,6 +92,8 @@ class Constant(gym.Env):
 
 def offset(env):
     """The same env, with Discrete spaces that start at 1."""
-    states, actions = (gym.spaces.Discrete(s.n, start=1) for s in (env.observation_space, env.action_space))
+    states, actions = (
+        gym.spaces.Discrete(s.n, start=1) for s in (env.observation_space, env.action_space)
+    )
     env = gym.wrappers.TransformObservation(env, lambda s: s + 1, states)
     return gym.wrappers.TransformAction(env, lambda a: a - 1, actions)

@@ -15,7 +15,9 @@ from gym_options.experiments.papers import EXPERIMENTS, deliberation, search, ti
 @pytest.fixture(autouse=True)
 def _scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("my map.txt").write_bytes(b"\xef\xbb\xbf#########\r\n#S  #   #\r\n#       #\r\n#   #  g#\r\n#########\r\n")
+    Path("my map.txt").write_bytes(
+        b"\xef\xbb\xbf#########\r\n#S  #   #\r\n#       #\r\n#   #  g#\r\n#########\r\n"
+    )
 
 
 def table(path):
@@ -23,7 +25,14 @@ def table(path):
 
 
 @pytest.mark.parametrize(
-    "agent", ["option-critic", "TabularOptionCritic", "tdc", "SMDPPPO --set options=hallway+primitive", "smdp-q-learning --set options=hallway+primitive"]
+    "agent",
+    [
+        "option-critic",
+        "TabularOptionCritic",
+        "tdc",
+        "SMDPPPO --set options=hallway+primitive",
+        "smdp-q-learning --set options=hallway+primitive",
+    ],
 )
 def test_train_evaluate_watch(agent, capsys):
     main(["train", "my map.txt", "--steps", "5120", "--out", "m", "--agent", *agent.split()])
@@ -45,18 +54,42 @@ def test_demo_without_a_display(capsys):
 
 
 def test_sweep():
-    main(["sweep", "my map.txt", *"--agent Sarsa --agent QLearning --set Sarsa.epsilon=[0.1,0.2] --episodes 4 --runs 2 --jobs 1".split()])
+    main(
+        [
+            "sweep",
+            "my map.txt",
+            *[
+                "--agent",
+                "Sarsa",
+                "--agent",
+                "QLearning",
+                "--set",
+                "Sarsa.epsilon=[0.1,0.2]",
+                "--episodes",
+                "4",
+                "--runs",
+                "2",
+                "--jobs",
+                "1",
+            ],
+        ]
+    )
     names = [row["agent"] for row in table("results/sweep/curves.csv")[::4]]
     assert names == ["Sarsa (epsilon=0.1)", "Sarsa (epsilon=0.2)", "QLearning"]
 
 
 def test_transfer():
-    main("reproduce four-rooms-transfer --runs 20 --jobs 1 --out out".split())
+    main(["reproduce", "four-rooms-transfer", "--runs", "20", "--jobs", "1", "--out", "out"])
     rows = table("out/curves.csv")
-    after = {rows[i]["agent"]: np.mean([float(r["mean"]) for r in rows[i + 1000 : i + 2000]]) for i in range(0, len(rows), 2000)}
+    after = {
+        rows[i]["agent"]: np.mean([float(r["mean"]) for r in rows[i + 1000 : i + 2000]])
+        for i in range(0, len(rows), 2000)
+    }
     assert list(after) == ["SARSA", "AC", "OC-2", "OC-4", "OC-6", "OC-8", "OC-default"]
     assert after["OC-default"] < 20 < after["OC-8"] < after["OC-2"] < after["AC"]
-    assert json.loads(Path("out/settings.json").read_text())["agents"]["OC-8"]["temperature"] == 0.01
+    assert (
+        json.loads(Path("out/settings.json").read_text())["agents"]["OC-8"]["temperature"] == 0.01
+    )
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -109,13 +142,16 @@ def test_atari_logs_true_scores_and_resumes():
         _, (reward,), (done,), (info,) = env.step(rng.integers(9, size=1))
         signs += reward
     assert info["episode"]["r"] == 50 * signs > 0
-    main("atari Pong --agent A2OC --envs 2 --steps 20".split())
+    main(["atari", "Pong", "--agent", "A2OC", "--envs", "2", "--steps", "20"])
     assert train_atari("Pong", "results/pong", 30, "A2OC", n_envs=2).lifetime_steps == 30
 
 
 @pytest.mark.parametrize("algorithm", ["oc", "a2oc", "dqnoc"])
 def test_zoo(algorithm):
-    zoo, shared = [sys.executable, "-m", "gym_options.experiments.zoo"], ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"]
+    zoo, shared = (
+        [sys.executable, "-m", "gym_options.experiments.zoo"],
+        ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"],
+    )
     subprocess.run([*zoo, "train", *shared, "-n", "512", "--eval-freq", "-1"], check=True)
     assert Path(f"logs/{algorithm}/FourRooms-v0_1/FourRooms-v0.zip").exists()
     if algorithm == "oc":

@@ -68,19 +68,33 @@ def test_save_load_and_continue_equals_an_unbroken_run(name, wrap, first, tmp_pa
 
     unbroken = make(name, env()).learn(4000)
     make(name, env()).learn(first).save(tmp_path / "agent")
-    resumed = type(unbroken).load(tmp_path / "agent", env()).learn(4000 - first, reset_num_timesteps=False)
+    resumed = (
+        type(unbroken)
+        .load(tmp_path / "agent", env())
+        .learn(4000 - first, reset_num_timesteps=False)
+    )
     assert_same(resumed, unbroken)
     assert resumed.num_timesteps == 4000
     assert resumed.env.unwrapped.goal == unbroken.env.unwrapped.goal != (3, 3)
-    assert make(name, env(), seed=1).learn(4000).episode_lengths.tolist() != unbroken.episode_lengths.tolist()
+    assert (
+        make(name, env(), seed=1).learn(4000).episode_lengths.tolist()
+        != unbroken.episode_lengths.tolist()
+    )
     assert type(unbroken).load(tmp_path / "agent.npz").predict(np.arange(8))[0].shape == (8,)
 
 
 @pytest.mark.parametrize("env_id", ["ColoredRooms-v0", "MountainCar-v0", "Taxi-v4"])
 def test_resuming_elsewhere(env_id, tmp_path):
     env = gym.make(env_id)
-    features = {"C": robot_features, "M": lambda: TileCoding(env.observation_space), "T": lambda: OneHot(500)}[env_id[0]]()
-    unbroken, broken = (agents.SMDPTDC(env_id, random_options(env, 2), features, trace_decay=0.5, seed=0) for _ in range(2))
+    features = {
+        "C": robot_features,
+        "M": lambda: TileCoding(env.observation_space),
+        "T": lambda: OneHot(500),
+    }[env_id[0]]()
+    unbroken, broken = (
+        agents.SMDPTDC(env_id, random_options(env, 2), features, trace_decay=0.5, seed=0)
+        for _ in range(2)
+    )
     broken.learn(1234).save(tmp_path / "agent")
     unbroken.learn(2000)
     for resumed in agents.SMDPTDC.load(tmp_path / "agent", env), pickle.loads(pickle.dumps(broken)):
@@ -97,8 +111,14 @@ def test_only_known_envs_are_compiled():
 
     patched = FourRooms()
     patched.reset = lambda **settings: (0, {})
-    assert all(agents.QLearning(env).compiled for env in (Renamed(), "FrozenLake-v1", "Taxi-v4", "CliffWalking-v1"))
-    assert not any(agents.QLearning(env).compiled for env in (Changed(), patched, Monitor(room()), gym.make("Taxi-v4", fickle_passenger=True)))
+    assert all(
+        agents.QLearning(env).compiled
+        for env in (Renamed(), "FrozenLake-v1", "Taxi-v4", "CliffWalking-v1")
+    )
+    assert not any(
+        agents.QLearning(env).compiled
+        for env in (Changed(), patched, Monitor(room()), gym.make("Taxi-v4", fickle_passenger=True))
+    )
     tripled = gym.wrappers.TransformReward(gym.make("GridWorld-v0", layout="SG"), lambda r: 3 * r)
     assert agents.QLearning(tripled, seed=0).learn(2000).q_values[0, 3] == pytest.approx(3)
 
@@ -118,17 +138,30 @@ def test_counts():
 
 
 def test_callbacks_count_steps_and_leave_the_run_alone(tmp_path):
-    evaluation = callbacks.EvalCallback(Monitor(room()), eval_freq=1000, log_path=tmp_path, best_model_save_path=tmp_path, verbose=0)
-    watched = make("TabularOptionCritic", room()).learn(3500, [evaluation, callbacks.CheckpointCallback(1500, tmp_path)])
+    evaluation = callbacks.EvalCallback(
+        Monitor(room()), eval_freq=1000, log_path=tmp_path, best_model_save_path=tmp_path, verbose=0
+    )
+    watched = make("TabularOptionCritic", room()).learn(
+        3500, [evaluation, callbacks.CheckpointCallback(1500, tmp_path)]
+    )
     assert evaluation.evaluations_timesteps == [1000, 2000, 3000]
     assert type(watched).load(tmp_path / "rl_model_3000_steps.zip").num_timesteps == 3000
     assert_same(watched, make("TabularOptionCritic", room()).learn(3500))
-    assert len(make("Sarsa", room()).learn(10**6, callbacks.StopTrainingOnMaxEpisodes(7)).episode_lengths) == 7
+    assert (
+        len(
+            make("Sarsa", room())
+            .learn(10**6, callbacks.StopTrainingOnMaxEpisodes(7))
+            .episode_lengths
+        )
+        == 7
+    )
 
 
 def test_predict_carries_each_envs_option():
     env = gym.make("FourRooms-v0")
-    agent = agents.IntraOptionQLearning(env, options := hallway_options(env) + primitive_options(env), seed=0).learn(2e5)
+    agent = agents.IntraOptionQLearning(
+        env, options := hallway_options(env) + primitive_options(env), seed=0
+    ).learn(2e5)
     assert evaluate_policy(agent, make_vec_env("FourRooms-v0", 4, seed=0), 20)[0] == 1
     _, state = agent.predict(np.array([0, 1]))
     state = state._replace(option=np.array([0, 0]))
@@ -140,23 +173,33 @@ def test_predict_carries_each_envs_option():
 def test_deterministic_options_still_end():
     agent = agents.TabularOptionCritic(Constant(), 1)
     agent.memory.termination[:] = -2  # beta = 0.12, so the median duration is 6.
-    assert np.flatnonzero(run_episode(agent, Constant(), deterministic=True, max_steps=13).switches).tolist() == [0, 6, 12]
+    assert np.flatnonzero(
+        run_episode(agent, Constant(), deterministic=True, max_steps=13).switches
+    ).tolist() == [0, 6, 12]
 
 
 def test_callable_options_on_a_continuous_env(tmp_path):
     env = gym.make("MountainCarContinuous-v0")
-    options = [Option(lambda x, f=f: np.array([f]), lambda x, f=f: x[1] * f < 0, max_steps=60) for f in (-1.0, 1.0)]
+    options = [
+        Option(lambda x, f=f: np.array([f]), lambda x, f=f: x[1] * f < 0, max_steps=60)
+        for f in (-1.0, 1.0)
+    ]
     agent = agents.SMDPTDC(env, options, TileCoding(env.observation_space), seed=0).learn(20_000)
     assert score(agent, env, 3, True, seed=0).mean_return > 85
     agent.save(tmp_path / "agent")
     with pytest.raises(ValueError, match="pass options= to load"):
         agents.SMDPTDC.load(tmp_path / "agent")
-    np.testing.assert_array_equal(agents.SMDPTDC.load(tmp_path / "agent", options=options).weights, agent.weights)
+    np.testing.assert_array_equal(
+        agents.SMDPTDC.load(tmp_path / "agent", options=options).weights, agent.weights
+    )
 
 
 def test_spaces_that_start_at_one():
     env = offset(room())
-    for agent in agents.TabularOptionCritic(env, seed=0), agents.SMDPQLearning(env, primitive_options(env), seed=0):
+    for agent in (
+        agents.TabularOptionCritic(env, seed=0),
+        agents.SMDPQLearning(env, primitive_options(env), seed=0),
+    ):
         assert score(agent.learn(20_000), env, 100, seed=0).mean_length < 4
 
 
@@ -180,11 +223,21 @@ def test_ctrl_c_leaves_a_usable_model(wrap):
         (lambda: agents.TDC("FourRooms-v0", PHI), "features are for 8 states"),
         (lambda: agents.TDC("MountainCar-v0", robot_features()), "features take 7 numbers"),
         (lambda: agents.SMDPQLearning("FourRooms-v0", OPTIONS), "8 states"),
-        (lambda: agents.SMDPQLearning(room(), [Option(lambda s: 0, lambda s: 1, lambda s: s != 2)]), "state 2"),
+        (
+            lambda: agents.SMDPQLearning(
+                room(), [Option(lambda s: 0, lambda s: 1, lambda s: s != 2)]
+            ),
+            "state 2",
+        ),
         (lambda: agents.TD(room(), behaviour=[0] * 8), "behaviour never"),
         (lambda: agents.QLearning(room()).learn(), "total_timesteps or total_episodes"),
         (lambda: agents.QLearning(room()).predict(8), "not all in"),
-        (lambda: agents.QLearning(gym.wrappers.TransformObservation(room(), lambda s: s + 99, None)).learn(9), "outside"),
+        (
+            lambda: agents.QLearning(
+                gym.wrappers.TransformObservation(room(), lambda s: s + 99, None)
+            ).learn(9),
+            "outside",
+        ),
         (lambda: agents.SMDPLSTD(room(), None, np.ones((8, 30_000))), "too large"),
     ],
 )

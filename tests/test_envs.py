@@ -13,7 +13,9 @@ from gym_options.envs.vec_env import VecEnvAdapter
 from tests.helpers import room
 
 GRIDS = ["GridWorld-v0", "FourRooms-v0", "HallwayGrid-v0"]
-EVERY = [(i, {"obs_type": t}) for i in GRIDS for t in ("index", "coords", "pixels")] + [("ColoredRooms-v0", {})]
+EVERY = [(i, {"obs_type": t}) for i in GRIDS for t in ("index", "coords", "pixels")] + [
+    ("ColoredRooms-v0", {})
+]
 
 
 @pytest.mark.parametrize(("env_id", "settings"), EVERY)
@@ -29,7 +31,10 @@ def test_copies_go_on_alike(env_id, settings):
     env = gym.make(env_id, **settings)
     env.reset(seed=0)
     env.step(0)
-    runs = [[e.step(t % 3)[0] for t in range(50)] for e in (pickle.loads(pickle.dumps(env)), copy.deepcopy(env), env)]
+    runs = [
+        [e.step(t % 3)[0] for t in range(50)]
+        for e in (pickle.loads(pickle.dumps(env)), copy.deepcopy(env), env)
+    ]
     np.testing.assert_array_equal(runs[0], runs[2])
     np.testing.assert_array_equal(runs[1], runs[2])
 
@@ -52,12 +57,18 @@ def landing(env, start, action):
     ],
 )
 def test_slips_in_a_corner(slip, action, expected):
-    assert landing(gym.make("FourRooms-v0", slip=slip, slip_prob=0.3), (1, 1), action) == pytest.approx(expected)
+    assert landing(
+        gym.make("FourRooms-v0", slip=slip, slip_prob=0.3), (1, 1), action
+    ) == pytest.approx(expected)
 
 
 def test_a_step_pays_one_reward():
     env = gym.make("HallwayGrid-v0", slip_prob=0)
-    for start, action, outcome in [((1, 1), 0, (-3, False)), ((1, 1), 1, (-1, False)), ((15, 14), 3, (10, True))]:
+    for start, action, outcome in [
+        ((1, 1), 0, (-3, False)),
+        ((1, 1), 1, (-1, False)),
+        ((15, 14), 3, (10, True)),
+    ]:
         env.reset(options={"start": start})
         assert env.step(action)[1:3] == outcome
 
@@ -104,10 +115,15 @@ def test_a_set_goal_stays_and_the_model_follows():
 
 
 def test_vector_copies_draw_their_own_goals_and_show_them():
-    envs = gym.make_vec("FourRooms-v0", 100, move_goal_after=1, max_episode_steps=1, obs_type="pixels")
+    envs = gym.make_vec(
+        "FourRooms-v0", 100, move_goal_after=1, max_episode_steps=1, obs_type="pixels"
+    )
     before = envs.reset(seed=0)[0]
     after = [envs.step(np.zeros(100, int))[0] for _ in range(2)][1]
-    goals = [{tuple(np.argwhere(image[..., 1] == 128)[0] // 4) for image in batch} for batch in (before, after)]
+    goals = [
+        {tuple(np.argwhere(image[..., 1] == 128)[0] // 4) for image in batch}
+        for batch in (before, after)
+    ]
     assert goals[0] == {(7, 9)}
     assert len(goals[1]) > 15 and all(row >= 8 and column >= 7 for row, column in goals[1])
 
@@ -115,7 +131,11 @@ def test_vector_copies_draw_their_own_goals_and_show_them():
 @pytest.mark.parametrize(("env_id", "settings"), EVERY)
 def test_vector_form_equals_single_envs(env_id, settings):
     robot = env_id == "ColoredRooms-v0"
-    settings = {**settings, "max_episode_steps": 20, **({"noise": 0} if robot else {"slip_prob": 0})}
+    settings = {
+        **settings,
+        "max_episode_steps": 20,
+        **({"noise": 0} if robot else {"slip_prob": 0}),
+    }
     start = {"start": (2.5, 2.5, 1.0) if robot else (3, 3)}
     envs = [gym.make_vec(env_id, 3, mode, **settings) for mode in ("vector_entry_point", "sync")]
     np.testing.assert_array_equal(*(env.reset(seed=0, options=start)[0] for env in envs))
@@ -130,7 +150,9 @@ def test_vector_form_equals_single_envs(env_id, settings):
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "sync"])
 def test_adapter_restarts_in_the_same_step(mode):
     how = {"vectorization_mode": mode} if mode == "sync" else {"autoreset_mode": mode}
-    env = VecEnvAdapter(gym.make_vec("GridWorld-v0", 2, layout="S.G", step_reward=-2, max_episode_steps=3, **how))
+    env = VecEnvAdapter(
+        gym.make_vec("GridWorld-v0", 2, layout="S.G", step_reward=-2, max_episode_steps=3, **how)
+    )
     env.reset()
     env.step(np.array([3, 3]))
     observations, _, dones, infos = env.step(np.array([3, 0]))
@@ -138,11 +160,17 @@ def test_adapter_restarts_in_the_same_step(mode):
     assert (infos[0]["terminal_observation"], infos[0]["TimeLimit.truncated"]) == (2, False)
     assert (infos[0]["episode"]["r"], infos[0]["episode"]["l"]) == (-1, 2)
     observations, _, _, infos = env.step(np.array([3, 0]))
-    assert (observations.tolist(), infos[1]["terminal_observation"], infos[1]["TimeLimit.truncated"]) == ([1, 0], 1, True)
+    assert (
+        observations.tolist(),
+        infos[1]["terminal_observation"],
+        infos[1]["TimeLimit.truncated"],
+    ) == ([1, 0], 1, True)
 
 
 def test_ids_work_in_spawned_processes():
-    envs = gym.vector.AsyncVectorEnv([lambda: __import__("gymnasium").make("gym_options:FourRooms-v0")], context="spawn")
+    envs = gym.vector.AsyncVectorEnv(
+        [lambda: __import__("gymnasium").make("gym_options:FourRooms-v0")], context="spawn"
+    )
     assert envs.reset(options={"start": (1, 2)})[0].tolist() == [1]
     envs.close()
 

@@ -16,20 +16,28 @@ from gym_options.experiments import score, sweep
 from tests.helpers import room
 
 FIXTURES = Path(__file__).parent / "fixtures"
-both = pytest.mark.parametrize(("kind", "name"), [("TabularOptionCritic", "agent-1.npz"), ("OptionCritic", "model-1.zip")])
+both = pytest.mark.parametrize(
+    ("kind", "name"), [("TabularOptionCritic", "agent-1.npz"), ("OptionCritic", "model-1.zip")]
+)
 
 
 @both
 def test_format_1_opens_and_goes_on(kind, name):
     model = getattr(agents, kind).load(FIXTURES / name, room())
     assert score(model, room(), 200, seed=0).mean_length < 4
-    assert model.num_timesteps + 512 == model.learn(512, reset_num_timesteps=False).num_timesteps > 4000
+    assert (
+        model.num_timesteps + 512
+        == model.learn(512, reset_num_timesteps=False).num_timesteps
+        > 4000
+    )
 
 
 def test_sweep_format_1_resumes(tmp_path):
     shutil.copytree(FIXTURES / "sweep-1", tmp_path / "sweep")
     before = {path: path.read_bytes() for path in tmp_path.glob("sweep/runs/*")}
-    result = sweep(["QLearning"], "GridWorld-v0", seeds=3, total_episodes=5, out=tmp_path / "sweep", n_jobs=1)
+    result = sweep(
+        ["QLearning"], "GridWorld-v0", seeds=3, total_episodes=5, out=tmp_path / "sweep", n_jobs=1
+    )
     assert [len(x) for x in result.series("QLearning")] == [5] * 3
     assert len(before) == 2 and all(path.read_bytes() == data for path, data in before.items())
 
@@ -64,7 +72,9 @@ def test_tabular_files_hold_no_pickle():
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")
 @both
-@pytest.mark.parametrize(("reaction", "status"), [("SIG_DFL", -25), ("SIG_IGN", 1)], ids=["killed", "disk full"])
+@pytest.mark.parametrize(
+    ("reaction", "status"), [("SIG_DFL", -25), ("SIG_IGN", 1)], ids=["killed", "disk full"]
+)
 def test_a_save_that_dies_midway_harms_nothing(kind, name, reaction, status, tmp_path):
     """Past the size limit, the kernel kills the process in mid-write, or fails the write."""
     shutil.copy(FIXTURES / name, tmp_path)
@@ -77,6 +87,9 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 model.save({name!r})
 """
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).returncode == status
+    assert (
+        subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True).returncode
+        == status
+    )
     assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
     assert status < 0 or len(list(tmp_path.iterdir())) == 1

@@ -34,10 +34,14 @@ def test_td_and_tdc_reach_the_policys_values(trace_decay, behaviour):
         close(agent.learn(2e6).weights, planning.evaluate(MDP, POLICY))
 
 
-@pytest.mark.parametrize(("kind", "n_steps"), [("AugmentedTD", 1), ("AugmentedTD", 4), ("IntraOptionTD", 1)])
+@pytest.mark.parametrize(
+    ("kind", "n_steps"), [("AugmentedTD", 1), ("AugmentedTD", 4), ("IntraOptionTD", 1)]
+)
 @pytest.mark.parametrize("limit", [3, 1000])
 def test_pair_td_reaches_the_option_values(kind, n_steps, limit):
-    agent = getattr(agents, kind)(room(max_episode_steps=limit), OPTIONS, MU, n_steps=n_steps, **SETTLING)
+    agent = getattr(agents, kind)(
+        room(max_episode_steps=limit), OPTIONS, MU, n_steps=n_steps, **SETTLING
+    )
     close(agent.learn(4e6).q_values, planning.evaluate_options(MDP, OPTIONS, MU))
 
 
@@ -51,8 +55,12 @@ def test_learned_models():
 
 def test_tdc_lstd_and_loem_reach_the_same_weights():
     lstd = agents.SMDPLSTD(room(), OPTIONS, PHI, MU, **COMMON).learn(1e6).weights
-    np.testing.assert_allclose(agents.LOEM(room(), OPTIONS, PHI, MU, **COMMON).learn(1e6).plan(), lstd, atol=1e-8)
-    tdc = agents.SMDPTDC(room(), OPTIONS, PHI, mu=MU, correction_rate=0.4, decay_steps=20_000, **COMMON)
+    np.testing.assert_allclose(
+        agents.LOEM(room(), OPTIONS, PHI, MU, **COMMON).learn(1e6).plan(), lstd, atol=1e-8
+    )
+    tdc = agents.SMDPTDC(
+        room(), OPTIONS, PHI, mu=MU, correction_rate=0.4, decay_steps=20_000, **COMMON
+    )
     np.testing.assert_allclose(tdc.learn(4e6).weights, lstd, atol=0.015)
     exact = (MU * planning.evaluate_options(MDP, OPTIONS, MU)).sum(axis=1)
     close(agents.SMDPLSTD(room(), OPTIONS, OneHot(8), MU, **COMMON).learn(1e6).weights, exact)
@@ -73,8 +81,16 @@ class Baird(gym.Env):
 
 def test_bairds_counterexample():
     phi = np.column_stack([np.diag([2.0] * 6 + [1]), [1] * 6 + [2]])
-    settings = {"policy": [[0, 1]], "behaviour": [[6 / 7, 1 / 7]], "learning_rate": 0.025, "seed": 0}
-    td, tdc = agents.TD(Baird(), features=phi, decay_steps=1e12, **settings), agents.TDC(Baird(), phi, correction_rate=0.25, **settings)
+    settings = {
+        "policy": [[0, 1]],
+        "behaviour": [[6 / 7, 1 / 7]],
+        "learning_rate": 0.025,
+        "seed": 0,
+    }
+    td, tdc = (
+        agents.TD(Baird(), features=phi, decay_steps=1e12, **settings),
+        agents.TDC(Baird(), phi, correction_rate=0.25, **settings),
+    )
     for agent in td, tdc:
         agent.weights[:] = [1] * 6 + [10, 1]
         agent.learn(10_000)
@@ -89,12 +105,26 @@ def test_bairds_counterexample():
 def test_control_reaches_the_optimal_values(limit):
     """A short time limit cuts many options, and must change nothing."""
     settings = {"epsilon": 1, **SETTLING}
-    close(agents.QLearning(room(max_episode_steps=limit), **settings).learn(2e6).q_values, optimal_q(MDP))
+    close(
+        agents.QLearning(room(max_episode_steps=limit), **settings).learn(2e6).q_values,
+        optimal_q(MDP),
+    )
     allowed = np.arange(24).reshape(8, 3) % 5 > 0
     options = TabularOptions(OPTIONS.policy, OPTIONS.termination, allowed)
     exact = planning.solve(MDP, options).q
-    close(agents.IntraOptionQLearning(room(max_episode_steps=limit), options, **settings).learn(2e6).q_values, exact)
-    learned = agents.SMDPQLearning(room(max_episode_steps=limit), OPTIONS if limit == 2 else options, **settings).learn(4e6).q_values
+    close(
+        agents.IntraOptionQLearning(room(max_episode_steps=limit), options, **settings)
+        .learn(2e6)
+        .q_values,
+        exact,
+    )
+    learned = (
+        agents.SMDPQLearning(
+            room(max_episode_steps=limit), OPTIONS if limit == 2 else options, **settings
+        )
+        .learn(4e6)
+        .q_values
+    )
     close(learned * allowed, (planning.solve(MDP, OPTIONS).q if limit == 2 else exact) * allowed)
 
 
@@ -107,7 +137,9 @@ def test_sarsa_learns_the_values_of_what_it_does(trace_decay):
 
 def test_smdp_discount():
     options = [Option(lambda s: 0, lambda s: 0, max_steps=3)]
-    assert agents.SMDPQLearning(Constant(), options, gamma=0.8).learn(3000).q_values[0, 0] == pytest.approx(5)
+    assert agents.SMDPQLearning(Constant(), options, gamma=0.8).learn(3000).q_values[
+        0, 0
+    ] == pytest.approx(5)
 
 
 def test_reductions():
@@ -115,13 +147,26 @@ def test_reductions():
     env, plain = room(), {"learning_rate": 0.3, "epsilon": 0.2, **COMMON}
     primitive, linear = primitive_options(env), {"correction_rate": 0, **plain}
     q = agents.QLearning(env, optimistic=False, **plain).learn(5000).q_values
-    np.testing.assert_array_equal(agents.SMDPQLearning(env, primitive, optimistic=False, **plain).learn(5000).q_values, q)
+    np.testing.assert_array_equal(
+        agents.SMDPQLearning(env, primitive, optimistic=False, **plain).learn(5000).q_values, q
+    )
     np.testing.assert_array_equal(agents.TDC(env, OneHot(8), **linear).learn(5000).weights, q)
-    np.testing.assert_array_equal(*(x.learn(5000).weights for x in (agents.TDC(env, PHI, **plain), agents.SMDPTDC(env, primitive, PHI, **plain))))
+    np.testing.assert_array_equal(
+        *(
+            x.learn(5000).weights
+            for x in (agents.TDC(env, PHI, **plain), agents.SMDPTDC(env, primitive, PHI, **plain))
+        )
+    )
     one = agents.TabularOptionCritic(env, 1, **COMMON).learn(5000)
-    np.testing.assert_allclose(one.options.policy[:, 0], agents.ActorCritic(env, **COMMON).learn(5000).policy)
+    np.testing.assert_allclose(
+        one.options.policy[:, 0], agents.ActorCritic(env, **COMMON).learn(5000).policy
+    )
     table = agents.TabularOptionCritic(env, optimistic=False, **COMMON).learn(5000)
-    np.testing.assert_allclose(agents.LinearOptionCritic(env, OneHot(8), **COMMON).learn(5000).weights, table.q_values, atol=1e-9)
+    np.testing.assert_allclose(
+        agents.LinearOptionCritic(env, OneHot(8), **COMMON).learn(5000).weights,
+        table.q_values,
+        atol=1e-9,
+    )
 
 
 def test_one_step_of_algorithm_5():
@@ -140,11 +185,30 @@ def test_one_step_of_algorithm_5():
 @pytest.mark.parametrize("linear", [False, True])
 def test_mean_update_follows_the_exact_gradient(advantage, cost, tau, linear):
     """With gamma = 1, visits are the exact weighting. Tiny steps add up to the mean update."""
-    mdp, logits = MDP.with_gamma(1), [np.log(OPTIONS.policy), logit(OPTIONS.termination), np.log(MU)]
-    settings = {"normalize": False, "damped": False, "optimistic": False, "policy_over_options": "learned", "critic_rate": 0.002}
-    settings |= {"deliberation_cost": cost, "cost_discount": tau, "advantage": advantage, "gamma": 1, "seed": 0}
+    mdp, logits = (
+        MDP.with_gamma(1),
+        [np.log(OPTIONS.policy), logit(OPTIONS.termination), np.log(MU)],
+    )
+    settings = {
+        "normalize": False,
+        "damped": False,
+        "optimistic": False,
+        "policy_over_options": "learned",
+        "critic_rate": 0.002,
+    }
+    settings |= {
+        "deliberation_cost": cost,
+        "cost_discount": tau,
+        "advantage": advantage,
+        "gamma": 1,
+        "seed": 0,
+    }
     settings |= {"policy_rate": 0, "termination_rate": 0, "mu_rate": 0}
-    agent = agents.LinearOptionCritic(room(), OneHot(8), 3, **settings) if linear else agents.TabularOptionCritic(room(), 3, **settings)
+    agent = (
+        agents.LinearOptionCritic(room(), OneHot(8), 3, **settings)
+        if linear
+        else agents.TabularOptionCritic(room(), 3, **settings)
+    )
     m = agent.memory
     tables = m.policy.reshape(8, 3, 4), m.termination, m.mu
     for table, values in zip(tables, logits, strict=True):
@@ -154,7 +218,9 @@ def test_mean_update_follows_the_exact_gradient(advantage, cost, tau, linear):
     episodes = len(agent.learn(3e6).episode_lengths)
     agent.policy_rate = agent.termination_rate = agent.mu_rate = 1e-9
     episodes = len(agent.learn(3e6).episode_lengths) - episodes
-    exact = planning.option_gradient(mdp, *logits, **({"margin": cost} if tau == 0 else {"deliberation_cost": cost}))
+    exact = planning.option_gradient(
+        mdp, *logits, **({"margin": cost} if tau == 0 else {"deliberation_cost": cost})
+    )
     for table, before, gradient in zip(tables, logits, exact[1:], strict=True):
         update = (table - before) / 1e-9 / episodes
         assert cosine(update, gradient) > 0.98
@@ -168,11 +234,16 @@ def test_default_option_critic_nears_the_optimum(env_id):
     assert returns.mean() == pytest.approx(best, rel=0.1)
 
 
-@pytest.mark.parametrize("settings", [{}, {"update_all": True}, {"policy_over_options": "learned"}, {"termination_bias": True}])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"update_all": True}, {"policy_over_options": "learned"}, {"termination_bias": True}],
+)
 def test_learned_options_are_worth_what_planning_says(settings):
     agent = agents.TabularOptionCritic("FourRooms-v0", seed=0, **settings).learn(5e5)
     mdp = FiniteMDP.from_env(agent.env)
-    value = mdp.start @ (agent.mu * planning.evaluate_options(mdp, agent.options, agent.mu)).sum(axis=1)
+    value = mdp.start @ (agent.mu * planning.evaluate_options(mdp, agent.options, agent.mu)).sum(
+        axis=1
+    )
     assert value > 0.97 * mdp.start @ planning.solve(mdp).values
     assert mdp.start @ agent.q_values.max(axis=1) == pytest.approx(value, abs=0.03)
 
@@ -185,7 +256,12 @@ def test_learning_only_terminations_keeps_the_policies():
 
 
 def test_cost_makes_options_last():
-    durations = [agents.TabularOptionCritic("FourRooms-v0", deliberation_cost=c, seed=0).learn(2e5).option_statistics["mean_duration"] for c in (0, 0.03)]
+    durations = [
+        agents.TabularOptionCritic("FourRooms-v0", deliberation_cost=c, seed=0)
+        .learn(2e5)
+        .option_statistics["mean_duration"]
+        for c in (0, 0.03)
+    ]
     assert durations[1] > 3 * durations[0]
 
 
@@ -194,6 +270,12 @@ def test_linear_control(kind):
     robot = kind("ColoredRooms-v0", robot_features(), seed=0).learn(2e5)
     assert robot.compiled and score(robot, gym.make("ColoredRooms-v0"), 20, seed=0).mean_length < 25
     car = gym.make("MountainCar-v0")
-    assert kind(car, TileCoding(car.observation_space), seed=0).learn(150_000).episode_returns[-50:].mean() > -170
+    assert (
+        kind(car, TileCoding(car.observation_space), seed=0)
+        .learn(150_000)
+        .episode_returns[-50:]
+        .mean()
+        > -170
+    )
     grid = kind(room(obs_type="coords"), TileCoding([0, 0], [4, 4]), seed=0).learn(20_000)
     assert grid.compiled and grid.episode_lengths[-200:].mean() < 4.5

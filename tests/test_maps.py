@@ -16,13 +16,17 @@ TYPED = {
     "indented": lambda text: "\n" + textwrap.indent(text, "    ") + "    ",
     "first row after the quotes": lambda text: textwrap.indent(text, "\t").lstrip(),
     "blank lines": lambda text: "\n\n" + text.replace("\n", "\n\n") + " \n",
-    "trailing spaces": lambda text: "\n".join(row + " " * i for i, row in enumerate(text.split("\n"))),
+    "trailing spaces": lambda text: "\n".join(
+        row + " " * i for i, row in enumerate(text.split("\n"))
+    ),
     "lower case": str.lower,
     "W": lambda text: text.replace("#", "W"),
     "dots": lambda text: text.replace(" ", "."),
     "rows": str.splitlines,
     "no outer wall": lambda text: "\n".join(row[1:-1] for row in text.splitlines()[1:-1]),
-    "indented, no outer wall": lambda text: "\n" + "".join(f"  {row[1:-1]}\n" for row in text.splitlines()[1:-1]),
+    "indented, no outer wall": lambda text: (
+        "\n" + "".join(f"  {row[1:-1]}\n" for row in text.splitlines()[1:-1])
+    ),
 }
 
 
@@ -32,7 +36,9 @@ def world(layout):
 
 
 @pytest.mark.parametrize("how", TYPED)
-@pytest.mark.parametrize("text", [CLEAN, "\n".join(maze(9)).replace(".", " ") + "\n", "#####\n#S G#\n#   #\n#####\n"])
+@pytest.mark.parametrize(
+    "text", [CLEAN, "\n".join(maze(9)).replace(".", " ") + "\n", "#####\n#S G#\n#   #\n#####\n"]
+)
 def test_typed_maps_equal_the_clean_one(how, text, tmp_path):
     typed = TYPED[how](text)
     assert world(typed) == world(text)
@@ -80,4 +86,6 @@ def test_random_maps_keep_every_cell(seed):
     cells = rng.choice(list("#."), rng.integers(2, 7, 2))
     cells[0, :2] = "S", "G"
     text = "".join(f"{' ' * (seed % 3)}{''.join(row)}{' ' * rng.integers(3)}\r\n" for row in cells)
-    np.testing.assert_array_equal(gym.make("GridWorld-v0", layout=text).unwrapped.layout.walls, cells == "#")
+    np.testing.assert_array_equal(
+        gym.make("GridWorld-v0", layout=text).unwrapped.layout.walls, cells == "#"
+    )

@@ -21,7 +21,9 @@ def test_models_solve_their_equations(seed):
     for o, F in enumerate(transition):
         pi, beta = options.policy[:, o], options.termination[:, o]
         step, F = mdp.gamma * np.einsum("sa,sat->st", pi, P), F.toarray()
-        np.testing.assert_allclose(reward[:, o], (pi * r).sum(axis=1) + step * (1 - beta) @ reward[:, o])
+        np.testing.assert_allclose(
+            reward[:, o], (pi * r).sum(axis=1) + step * (1 - beta) @ reward[:, o]
+        )
         np.testing.assert_allclose(F, step * beta + step * (1 - beta) @ F, atol=1e-12)
 
 
@@ -32,17 +34,24 @@ def test_three_levels_agree(seed, cost):
     options, mu = random_tables(mdp, seed)
     q = planning.evaluate_options(mdp, options, mu, deliberation_cost=cost)
     for level in ("smdp", "augmented"):
-        np.testing.assert_allclose(planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, level=level), q)
+        np.testing.assert_allclose(
+            planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, level=level), q
+        )
     free = planning.evaluate_options(mdp, options, mu)
     np.testing.assert_allclose(q, free - cost * planning.expected_cost(mdp, options, mu))
-    first = mdp.gamma * np.einsum("soa,sat,to->so", options.policy, dense(mdp)[0], options.termination)
+    first = mdp.gamma * np.einsum(
+        "soa,sat,to->so", options.policy, dense(mdp)[0], options.termination
+    )
     np.testing.assert_allclose(planning.expected_cost(mdp, options, mu, 0), first)
 
 
 def test_many_options_are_swept_to_the_same_values():
     mdp = FiniteMDP.from_env(gym.make("FourRooms-v0"), 0.95)
     options, mu = random_options(mdp), np.random.default_rng(0).dirichlet(np.ones(200), 104)
-    q = [planning.evaluate_options(mdp, options, mu, deliberation_cost=0.01, level=x) for x in ("intra_option", "smdp")]
+    q = [
+        planning.evaluate_options(mdp, options, mu, deliberation_cost=0.01, level=x)
+        for x in ("intra_option", "smdp")
+    ]
     np.testing.assert_allclose(*q, atol=1e-8)
 
 
@@ -52,37 +61,54 @@ def test_polling_and_interruption(seed):
     mdp = random_mdp(seed)
     options, mu = random_tables(mdp, seed)
     flat = planning.evaluate(mdp, np.einsum("so,soa->sa", mu, options.policy))
-    np.testing.assert_allclose((mu * planning.evaluate_options(mdp, options, mu, "polling")).sum(axis=1), flat)
+    np.testing.assert_allclose(
+        (mu * planning.evaluate_options(mdp, options, mu, "polling")).sum(axis=1), flat
+    )
     b, F = planning.polling_splitting(mdp, options, mu).models
     np.testing.assert_allclose(b + F @ flat, flat)
-    gain = planning.evaluate_options(mdp, options, mu, "interruption") - planning.evaluate_options(mdp, options, mu)
+    gain = planning.evaluate_options(mdp, options, mu, "interruption") - planning.evaluate_options(
+        mdp, options, mu
+    )
     assert gain.min() > -1e-12 and gain.max() > 1e-4
     own = planning.option_splitting(mdp, options, 1)
     np.testing.assert_allclose(own.models.reward, planning.option_models(mdp, options).reward[:, 1])
-    np.testing.assert_allclose(own.iterate().values, planning.evaluate(mdp, options.policy[:, 1]), atol=1e-8)
+    np.testing.assert_allclose(
+        own.iterate().values, planning.evaluate(mdp, options.policy[:, 1]), atol=1e-8
+    )
 
 
 @seeds
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_control_finds_the_best_allowed_policy(solver, seed):
     mdp = random_mdp(seed, n=4)
-    (options, _), allowed = random_tables(mdp, seed), np.random.default_rng(seed).random((4, 3)) < 0.5
+    (options, _), allowed = (
+        random_tables(mdp, seed),
+        np.random.default_rng(seed).random((4, 3)) < 0.5,
+    )
     allowed[range(4), [0, 1, 2, 0]] = True
     policies = itertools.product(*map(np.flatnonzero, allowed))
-    best = np.max([planning.evaluate_options(mdp, options, mu)[range(4), mu] for mu in map(list, policies)], axis=0)
+    best = np.max(
+        [planning.evaluate_options(mdp, options, mu)[range(4), mu] for mu in map(list, policies)],
+        axis=0,
+    )
     limited = TabularOptions(options.policy, options.termination, allowed)
     for solution in solver(mdp, limited), solver(mdp, options, influence=2.0 * allowed):
         np.testing.assert_allclose(solution.values, best, atol=1e-8)
         assert allowed[range(4), solution.policy].all()
     # Proposition 3.1.
-    np.testing.assert_allclose(solver(mdp, limited + primitive_options(mdp)).values, planning.solve(mdp).values, atol=2e-8)
+    np.testing.assert_allclose(
+        solver(mdp, limited + primitive_options(mdp)).values, planning.solve(mdp).values, atol=2e-8
+    )
 
 
 def test_influence_reweights_mu():
     mdp = random_mdp(0)
     (options, mu), influence = random_tables(mdp), random_tables(mdp, 1)[1]
     scaled = mu * influence / (mu * influence).sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(planning.evaluate_options(mdp, options, mu, influence=influence), planning.evaluate_options(mdp, options, scaled))
+    np.testing.assert_allclose(
+        planning.evaluate_options(mdp, options, mu, influence=influence),
+        planning.evaluate_options(mdp, options, scaled),
+    )
 
 
 @seeds
@@ -92,28 +118,42 @@ def test_option_gradient_matches_finite_differences(seed, cost, tau):
     logits = [rng.normal(size=shape) for shape in ((6, 2, 3), (6, 2), (6, 2))]
 
     def objective(policy, termination, mu):
-        options, mu = TabularOptions(softmax(policy, axis=2), expit(termination)), softmax(mu, axis=1)
-        return mdp.start @ (mu * planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, cost_discount=tau)).sum(axis=1)
+        options, mu = (
+            TabularOptions(softmax(policy, axis=2), expit(termination)),
+            softmax(mu, axis=1),
+        )
+        return mdp.start @ (
+            mu
+            * planning.evaluate_options(mdp, options, mu, deliberation_cost=cost, cost_discount=tau)
+        ).sum(axis=1)
 
     value, *gradients = planning.option_gradient(mdp, *logits, cost, cost_discount=tau)
     assert value == pytest.approx(objective(*logits))
     for i, gradient in enumerate(gradients):
         direction = rng.normal(size=gradient.shape)
-        high, low = (objective(*(x + h * direction if j == i else x for j, x in enumerate(logits))) for h in (1e-5, -1e-5))
+        high, low = (
+            objective(*(x + h * direction if j == i else x for j, x in enumerate(logits)))
+            for h in (1e-5, -1e-5)
+        )
         assert np.vdot(gradient, direction) == pytest.approx((high - low) / 2e-5, abs=1e-7)
 
 
 def test_gradient_ascent_nears_the_optimum():
     mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", slip_prob=0.1), 0.9)
     options = planning.gradient_ascent(mdp, 2, steps=80)
-    value = mdp.start @ (options.mu * planning.evaluate_options(mdp, options, options.mu)).sum(axis=1)
+    value = mdp.start @ (options.mu * planning.evaluate_options(mdp, options, options.mu)).sum(
+        axis=1
+    )
     assert value == pytest.approx(mdp.start @ planning.solve(mdp).values, rel=0.01)
 
 
 @seeds
 def test_search_reaches_the_exact_lookahead(seed):
     mdp = random_mdp(seed)
-    models, v = planning.option_models(mdp, random_tables(mdp, seed)[0]), np.random.default_rng(seed).normal(size=6)
+    models, v = (
+        planning.option_models(mdp, random_tables(mdp, seed)[0]),
+        np.random.default_rng(seed).normal(size=6),
+    )
     search = planning.RolloutSearch(models, v, depth=3, seed=seed)
     for _ in range(3):
         q = models.reward + np.column_stack([F @ v for F in models.transition])
@@ -138,7 +178,10 @@ def test_the_classic_hallway_options():
 def test_hallway_options_spread_value_in_fewer_sweeps():
     env = gym.make("FourRooms-v0")
     mdp, primitive = FiniteMDP.from_env(env), primitive_options(env)
-    alone, helped = (planning.value_iteration(mdp, x, 1e-3) for x in (primitive, discovery.hallway_options(env) + primitive))
+    alone, helped = (
+        planning.value_iteration(mdp, x, 1e-3)
+        for x in (primitive, discovery.hallway_options(env) + primitive)
+    )
     assert helped.iterations < 0.6 * alone.iterations
 
 
@@ -178,18 +221,30 @@ def test_bottlenecks_lie_at_the_hallways():
 @pytest.mark.parametrize("env_id", ["Taxi-v4", "FrozenLake-v1", "CliffWalking-v1"])
 def test_discovery_on_toy_text_keeps_the_optimum(env_id):
     mdp = FiniteMDP.from_env(gym.make(env_id), 0.9)
-    options = discovery.eigenoptions(mdp, 3) + discovery.bottleneck_options(mdp, 2) + primitive_options(mdp)
-    np.testing.assert_allclose(planning.solve(mdp, options).values, planning.solve(mdp).values, atol=1e-7)
+    options = (
+        discovery.eigenoptions(mdp, 3)
+        + discovery.bottleneck_options(mdp, 2)
+        + primitive_options(mdp)
+    )
+    np.testing.assert_allclose(
+        planning.solve(mdp, options).values, planning.solve(mdp).values, atol=1e-7
+    )
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ([Option(lambda s: 0, lambda s: 1, lambda s: s != 4)], "no option can start in state 4"),
-        ([Option(lambda s: 7, lambda s: 1, name="far")], r"action of option 0 \('far'\) in state 0"),
+        (
+            [Option(lambda s: 7, lambda s: 1, name="far")],
+            r"action of option 0 \('far'\) in state 0",
+        ),
         ([Option(lambda s: 0, lambda s: 2)], "termination of option 0"),
         ([Option(lambda s: 0, lambda s: 0, max_steps=3)], "not Markov"),
-        ([Option(lambda s, rng=np.random.default_rng(0): rng.integers(3), lambda s: 1)], "is random"),
+        (
+            [Option(lambda s, rng=np.random.default_rng(0): rng.integers(3), lambda s: 1)],
+            "is random",
+        ),
         (primitive_options(random_mdp(0, n=5)), "5 states"),
         ([], "non-empty"),
     ],

@@ -8,7 +8,11 @@ from gym_options.experiments import run_episode
 from gym_options.experiments.catalog import agent_class, make_agent
 from tests.helpers import offset, room
 
-TABULAR, LINEAR, DEEP = ["TabularOptionCritic", "QLearning"], ["TDC", "LinearOptionCritic"], ["OptionCritic", "A2OC", "DQNOC"]
+TABULAR, LINEAR, DEEP = (
+    ["TabularOptionCritic", "QLearning"],
+    ["TDC", "LinearOptionCritic"],
+    ["OptionCritic", "A2OC", "DQNOC"],
+)
 ENVS = {
     "FrozenLake-v1": TABULAR + LINEAR + DEEP,
     "Taxi-v4": TABULAR + LINEAR + DEEP,
@@ -38,4 +42,7 @@ def test_runs_or_explains(name, agent):
             make_agent(agent_class(agent), make(name), 0, {})
         return
     model = make_agent(agent_class(agent), env := make(name), 0, {}).learn(200)
-    assert all(env.action_space.contains(action) for action in run_episode(model, env, 0, max_steps=20).actions)
+    assert all(
+        env.action_space.contains(action)
+        for action in run_episode(model, env, 0, max_steps=20).actions
+    )

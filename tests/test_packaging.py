@@ -11,14 +11,19 @@ ROOT = Path(__file__).parents[1]
 
 
 def run(code, **settings):
-    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True, **settings).stdout
+    return subprocess.run(
+        [sys.executable, "-c", code], check=True, capture_output=True, text=True, **settings
+    ).stdout
 
 
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
         ("import gym_options", {"torch", "numba", "pygame", "matplotlib", "scipy"}),
-        ("from gym_options import planning, discovery; from gym_options.agents import TDC, Sarsa; Sarsa('FourRooms-v0').learn(9)", {"torch", "pygame"}),
+        (
+            "from gym_options import planning, discovery; from gym_options.agents import TDC, Sarsa; Sarsa('FourRooms-v0').learn(9)",
+            {"torch", "pygame"},
+        ),
     ],
 )
 def test_imports_stay_light(code, absent):
@@ -28,11 +33,22 @@ def test_imports_stay_light(code, absent):
 def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in "gym_options", "agents", "wrappers":  # Without the symlinks, as on Windows.
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", "agents", "wrappers"))
-    wanted = {"gym_options/" + path.relative_to(source).as_posix().removeprefix("gym_options/") for path in source.rglob("*.*")}
+        shutil.copytree(
+            ROOT / folder,
+            source / folder,
+            ignore=shutil.ignore_patterns("__pycache__", "agents", "wrappers"),
+        )
+    wanted = {
+        "gym_options/" + path.relative_to(source).as_posix().removeprefix("gym_options/")
+        for path in source.rglob("*.*")
+    }
     for name in "pyproject.toml", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation", source],
+        check=True,
+        capture_output=True,
+    )
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if "dist-info" not in name} == wanted
         wheel.extractall(site)
@@ -40,11 +56,25 @@ def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
         (folder / "__pycache__").touch()  # A file in a folder's place stops even root.
     blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
     code = "from gym_options import agents; print(agents.__file__, agents.Sarsa('FourRooms-v0').learn(99).num_timesteps)"
-    assert run(code, cwd=site, env={**os.environ, **blocked}).split() == [str(site / "gym_options/agents/__init__.py"), "99"]
+    assert run(code, cwd=site, env={**os.environ, **blocked}).split() == [
+        str(site / "gym_options/agents/__init__.py"),
+        "99",
+    ]
 
 
 def test_the_cache_follows_a_callee_in_another_file(tmp_path):
-    (tmp_path / "outer.py").write_text("from gym_options._jit import kernel\nfrom inner import f\n@kernel\ndef g(): return f()\n")
+    (tmp_path / "outer.py").write_text(
+        "from gym_options._jit import kernel\nfrom inner import f\n@kernel\ndef g(): return f()\n"
+    )
     for value in "1", "22":
-        (tmp_path / "inner.py").write_text(f"from gym_options._jit import inline\n@inline\ndef f(): return {value}\n")
-        assert run("import outer; print(outer.g())", cwd=tmp_path, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}).strip() == value
+        (tmp_path / "inner.py").write_text(
+            f"from gym_options._jit import inline\n@inline\ndef f(): return {value}\n"
+        )
+        assert (
+            run(
+                "import outer; print(outer.g())",
+                cwd=tmp_path,
+                env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)},
+            ).strip()
+            == value
+        )

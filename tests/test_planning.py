@@ -7,7 +7,12 @@ from benchmarks import worlds
 from gym_options import FiniteMDP, planning
 from tests.helpers import dense, optimal_q, random_mdp, room
 
-SOLVERS = [planning.solve, planning.value_iteration, planning.policy_iteration, planning.modified_policy_iteration]
+SOLVERS = [
+    planning.solve,
+    planning.value_iteration,
+    planning.policy_iteration,
+    planning.modified_policy_iteration,
+]
 seeds = pytest.mark.parametrize("seed", range(8))
 
 
@@ -34,7 +39,9 @@ def test_reference_values(env_id, settings, states, goal, steps, value):
     assert (env.observation_space.n, env.unwrapped.goal_states) == (states, (goal,))
     for solver in SOLVERS:
         assert solver(FiniteMDP.from_env(env)).values[0] == pytest.approx(value, abs=1e-6)
-    timed = FiniteMDP.from_env(gym.make(env_id, step_reward=-1, wall_reward=-1, goal_reward=-1, **settings), gamma=1)
+    timed = FiniteMDP.from_env(
+        gym.make(env_id, step_reward=-1, wall_reward=-1, goal_reward=-1, **settings), gamma=1
+    )
     assert -timed.start @ planning.solve(timed).values == pytest.approx(steps, abs=1e-4)
     assert -planning.optimal_return(timed, 1000) == pytest.approx(steps, abs=1e-4)
 
@@ -52,11 +59,17 @@ def test_tol_bounds_the_error(solver, tol, seed):
 def test_large_random_mdps(ending, gamma):
     base = worlds.random_mdp(3000, 4, 3, gamma)
     ends = np.random.default_rng(0).random(len(base.reward)) < ending
-    mdp = FiniteMDP(4, base.indptr, base.probability, base.next_state, base.reward, ends, gamma=gamma)
+    mdp = FiniteMDP(
+        4, base.indptr, base.probability, base.next_state, base.reward, ends, gamma=gamma
+    )
     best = planning.solve(mdp, tol=1e-7)
-    np.testing.assert_allclose(best.values, planning.value_iteration(mdp, tol=1e-9).values, atol=1.01e-7, rtol=0)
+    np.testing.assert_allclose(
+        best.values, planning.value_iteration(mdp, tol=1e-9).values, atol=1.01e-7, rtol=0
+    )
     for method in ("auto", "iterative"):
-        np.testing.assert_allclose(planning.evaluate(mdp, best.policy, method), best.values, atol=1e-6)
+        np.testing.assert_allclose(
+            planning.evaluate(mdp, best.policy, method), best.values, atol=1e-6
+        )
 
 
 @pytest.mark.parametrize("env_id", ["FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"])
@@ -107,8 +120,13 @@ def test_stationary_distribution_over_two_closed_classes():
 @seeds
 def test_policy_gradient_matches_finite_differences(seed):
     mdp, (logits, direction) = random_mdp(seed), np.random.default_rng(seed).normal(size=(2, 6, 3))
-    high, low = (mdp.start @ planning.evaluate(mdp, softmax(logits + h * direction, axis=1)) for h in (1e-5, -1e-5))
-    assert np.vdot(planning.policy_gradient(mdp, logits).policy, direction) == pytest.approx((high - low) / 2e-5, abs=1e-7)
+    high, low = (
+        mdp.start @ planning.evaluate(mdp, softmax(logits + h * direction, axis=1))
+        for h in (1e-5, -1e-5)
+    )
+    assert np.vdot(planning.policy_gradient(mdp, logits).policy, direction) == pytest.approx(
+        (high - low) / 2e-5, abs=1e-7
+    )
 
 
 @seeds
@@ -117,17 +135,36 @@ def test_multi_step_models_keep_the_values(seed):
     mdp, rng = random_mdp(seed), np.random.default_rng(seed)
     policy = random_policy(mdp, seed)
     v = planning.evaluate(mdp, policy)
-    continuations = [0.7, rng.random(6), rng.random((6, 6)), "jacobi", "gauss_seidel", "successor", "richardson"]
-    for b, F in [planning.n_step_models(mdp, policy, 1 + seed), *(planning.lambda_models(mdp, policy, c) for c in continuations)]:
+    continuations = [
+        0.7,
+        rng.random(6),
+        rng.random((6, 6)),
+        "jacobi",
+        "gauss_seidel",
+        "successor",
+        "richardson",
+    ]
+    for b, F in [
+        planning.n_step_models(mdp, policy, 1 + seed),
+        *(planning.lambda_models(mdp, policy, c) for c in continuations),
+    ]:
         np.testing.assert_allclose(np.linalg.solve(np.eye(6) - F.toarray(), b), v)
     for continuation in continuations:
-        assert np.abs(planning.splitting(mdp, policy, continuation).iterate(1e-4).values - v).max() <= 1e-4
+        assert (
+            np.abs(planning.splitting(mdp, policy, continuation).iterate(1e-4).values - v).max()
+            <= 1e-4
+        )
 
 
 @seeds
 def test_table_4_1_and_projected_equations(seed):
     mdp, rng = random_mdp(seed), np.random.default_rng(seed)
-    policy, beta, phi, xi = random_policy(mdp, seed), rng.random(6), rng.normal(size=(6, 3)), rng.random(6)
+    policy, beta, phi, xi = (
+        random_policy(mdp, seed),
+        rng.random(6),
+        rng.normal(size=(6, 3)),
+        rng.random(6),
+    )
     P, r = chain(mdp, policy)
     A = np.eye(6) - 0.9 * P
     for continuation, M in [
@@ -136,14 +173,20 @@ def test_table_4_1_and_projected_equations(seed):
     ]:  # fmt: skip
         split = planning.splitting(mdp, policy, continuation)
         np.testing.assert_allclose([split.M.toarray(), split.N.toarray()], [M, M - A], atol=1e-12)
-        assert split.spectral_radius == pytest.approx(np.abs(np.linalg.eigvals(np.linalg.solve(M, M - A))).max(), abs=1e-7)
+        assert split.spectral_radius == pytest.approx(
+            np.abs(np.linalg.eigvals(np.linalg.solve(M, M - A))).max(), abs=1e-7
+        )
         v = phi @ split.projected(phi, xi)
-        np.testing.assert_allclose(phi.T * xi @ (np.linalg.solve(M, r + (M - A) @ v) - v), 0, atol=1e-9)
+        np.testing.assert_allclose(
+            phi.T * xi @ (np.linalg.solve(M, r + (M - A) @ v) - v), 0, atol=1e-9
+        )
 
 
 def test_spectral_radius_of_a_large_chain():
     mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", layout=["." * 40] * 40, goal=[]), 0.9)
-    assert planning.splitting(mdp, np.full((1600, 4), 0.25), 0.5).spectral_radius == pytest.approx(0.45 / 0.55)
+    assert planning.splitting(mdp, np.full((1600, 4), 0.25), 0.5).spectral_radius == pytest.approx(
+        0.45 / 0.55
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -155,8 +198,14 @@ def test_no_solver_returns_unconverged(solver):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: FiniteMDP.from_arrays([[[1, 0]], [[0.5, 0.4]]], [[0], [0]], 0.9), "state 1, action 0 must sum to 1"),
-        (lambda: FiniteMDP.from_arrays([[[1, 0]], [[np.nan, 1]]], [[0], [0]], 0.9), "state 1, action 0"),
+        (
+            lambda: FiniteMDP.from_arrays([[[1, 0]], [[0.5, 0.4]]], [[0], [0]], 0.9),
+            "state 1, action 0 must sum to 1",
+        ),
+        (
+            lambda: FiniteMDP.from_arrays([[[1, 0]], [[np.nan, 1]]], [[0], [0]], 0.9),
+            "state 1, action 0",
+        ),
         (lambda: FiniteMDP.from_arrays([[[1]]], [[np.nan]], 0.9), r"r\[0, 0\]"),
         (lambda: FiniteMDP.from_arrays([[1]], [[0]], 0.9), "P must have shape"),
         (lambda: FiniteMDP.from_arrays([[[1]]], [[0]], 1.1), "gamma"),
@@ -165,9 +214,17 @@ def test_no_solver_returns_unconverged(solver):
         (lambda: FiniteMDP.from_env(gym.make("Taxi-v4", fickle_passenger=True)), "fickle"),
         (lambda: FiniteMDP.from_env(gym.wrappers.TransformReward(room(), abs)), "TransformReward"),
         (lambda: planning.solve(room()), "FiniteMDP.from_env"),
-        (lambda: planning.evaluate(random_mdp(0), np.ones((6, 3))), r"policy\[0\] \(state 0\) must sum to 1"),
+        (
+            lambda: planning.evaluate(random_mdp(0), np.ones((6, 3))),
+            r"policy\[0\] \(state 0\) must sum to 1",
+        ),
         (lambda: planning.splitting(random_mdp(0), [0] * 6, 2), "continuation"),
-        (lambda: planning.successor_representation(worlds.random_mdp(30_000, 1, 1), [0] * 30_000), "too large"),
+        (
+            lambda: planning.successor_representation(
+                worlds.random_mdp(30_000, 1, 1), [0] * 30_000
+            ),
+            "too large",
+        ),
     ],
 )
 def test_bad_input(call, message):

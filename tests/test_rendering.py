@@ -51,14 +51,19 @@ def test_ansi_and_vector_frames():
 
 
 def test_record_video(tmp_path):
-    with gym.wrappers.RecordVideo(gym.make("FourRooms-v0", render_mode="rgb_array", max_episode_steps=5), str(tmp_path / "v")) as env:
+    with gym.wrappers.RecordVideo(
+        gym.make("FourRooms-v0", render_mode="rgb_array", max_episode_steps=5), str(tmp_path / "v")
+    ) as env:
         episode = run_episode(QLearning("FourRooms-v0"), env, seed=0)
     assert len(iio.imread(next(tmp_path.glob("v/*.mp4")))) == len(episode) + 1
 
 
 @pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
 def test_record_keeps_every_primitive_frame(name, tmp_path):
-    env = SMDPWrapper(gym.make("GridWorld-v0", layout="S....G", render_mode="rgb_array"), [Option(lambda s: 3, lambda s: 0)])
+    env = SMDPWrapper(
+        gym.make("GridWorld-v0", layout="S....G", render_mode="rgb_array"),
+        [Option(lambda s: 3, lambda s: 0)],
+    )
     assert len(record(SMDPDQN("MlpPolicy", env), env, tmp_path / name)[0]) == 1
     assert len(iio.imread(tmp_path / name)) == 6
 
@@ -85,5 +90,8 @@ assert not pygame.display.get_init()
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
 def test_closing_a_real_window_ends_playback():
-    done = subprocess.run(["xvfb-run", "-a", sys.executable, "-c", WINDOW], env={**os.environ, "SDL_VIDEODRIVER": "x11"})
+    done = subprocess.run(
+        ["xvfb-run", "-a", sys.executable, "-c", WINDOW],
+        env={**os.environ, "SDL_VIDEODRIVER": "x11"},
+    )
     assert done.returncode == 0

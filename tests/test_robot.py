@@ -50,7 +50,13 @@ def test_never_passes_a_wall_or_a_corner(noise):
         marks[2:-1:2, 1::2][side[1:] != side[:-1]] = "-"
         marks[[0, -1]] = marks[:, [0, -1]] = "#"
         marks[1, 1], marks[1, 3] = "*", "S"
-        envs = gym.make_vec("ColoredRooms-v0", 300, layout=["".join(row) for row in marks], noise=noise, continuing=True)
+        envs = gym.make_vec(
+            "ColoredRooms-v0",
+            300,
+            layout=["".join(row) for row in marks],
+            noise=noise,
+            continuing=True,
+        )
         room = ndimage.label(side)[0][::-1].T
         envs.reset(seed=seed, options={"start": (1.0, 5.0, 0)})
         for actions in np.random.default_rng(seed).choice([0, 0, 1, 2], (150, 300)):
@@ -63,12 +69,17 @@ def test_noise_has_its_size():
     envs = gym.make_vec("ColoredRooms-v0", 20_000)
     envs.reset(seed=0)
     ends = envs.step(np.zeros(20_000, int))[0][:, :2]
-    np.testing.assert_allclose([ends.mean(axis=0), ends.std(axis=0)], [[2.5, 1.5], [0.1, 0.1]], atol=0.003)
+    np.testing.assert_allclose(
+        [ends.mean(axis=0), ends.std(axis=0)], [[2.5, 1.5], [0.1, 0.1]], atol=0.003
+    )
 
 
 def test_typed_plan_reads_like_the_clean_one():
     text = (MAPS / "colored_rooms.txt").read_text()
-    plans = [gym.make("ColoredRooms-v0", layout=x).unwrapped.plan for x in (text, "\ufeff\n  " + text.lower().replace("\n", " \r\n  "))]
+    plans = [
+        gym.make("ColoredRooms-v0", layout=x).unwrapped.plan
+        for x in (text, "\ufeff\n  " + text.lower().replace("\n", " \r\n  "))
+    ]
     np.testing.assert_equal(vars(plans[0]), vars(plans[1]))
 
 
@@ -88,17 +99,25 @@ def test_bad_plans(layout, message):
 @pytest.mark.parametrize("seed", range(20))
 def test_robot_features_equal_the_formula(seed):
     rng = np.random.default_rng(seed)
-    x, y, degrees, colour = *rng.uniform(0, 10, 2), rng.choice([0, 330, 356, 93]), np.eye(4)[seed % 4]
+    x, y, degrees, colour = (
+        *rng.uniform(0, 10, 2),
+        rng.choice([0, 330, 356, 93]),
+        np.eye(4)[seed % 4],
+    )
     u = np.indices((10, 10, 12)).reshape(3, -1)
     turn = (degrees - 30 * u[2] + 180) % 360 - 180
-    bumps = np.exp(-0.5 * ((x - u[0] - 0.5) ** 2 / 1.2 + (y - u[1] - 0.5) ** 2 / 1.2 + turn**2 / 30))
+    bumps = np.exp(
+        -0.5 * ((x - u[0] - 0.5) ** 2 / 1.2 + (y - u[1] - 0.5) ** 2 / 1.2 + turn**2 / 30)
+    )
     features = robot_features()([x, y, math.radians(degrees), *colour])
     np.testing.assert_allclose(features, np.append(colour, bumps * (bumps >= 0.1)), atol=1e-12)
     assert len(features) == 1204
 
 
 def test_wide_periodic_bumps_count_each_centre_once():
-    np.testing.assert_allclose(RBF([0], [4], 4, 100, periodic=True)([0.0]), np.exp(-np.array([0, 1, 4, 1]) / 200))
+    np.testing.assert_allclose(
+        RBF([0], [4], 4, 100, periodic=True)([0.0]), np.exp(-np.array([0, 1, 4, 1]) / 200)
+    )
 
 
 def test_tiles_generalise_by_distance_and_clip():
@@ -108,7 +127,9 @@ def test_tiles_generalise_by_distance_and_clip():
 
 
 def test_feature_wrapper():
-    assert FeatureWrapper(gym.make("GridWorld-v0", layout=".SG"), OneHot(3)).reset()[0].tolist() == [0, 1, 0]
+    assert FeatureWrapper(gym.make("GridWorld-v0", layout=".SG"), OneHot(3)).reset()[
+        0
+    ].tolist() == [0, 1, 0]
     env = FeatureWrapper(gym.make("ColoredRooms-v0"), robot_features())
     assert env.observation_space.contains(env.reset()[0])
     with pytest.raises(ValueError, match="features are for 3 states"):

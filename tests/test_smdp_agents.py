@@ -18,7 +18,10 @@ both = pytest.mark.parametrize("kind", [SMDPDQN, SMDPPPO])
 
 def constant(length=3, limit=7, gamma=0.8):
     """The second option can never start, so its untrained value must not leak into any target."""
-    options = [Option(lambda s: 0, lambda s: 0, max_steps=length), Option(lambda s: 1, lambda s: 1, lambda s: False)]
+    options = [
+        Option(lambda s: 0, lambda s: 0, max_steps=length),
+        Option(lambda s: 1, lambda s: 1, lambda s: False),
+    ]
     return SMDPWrapper(gym.wrappers.TimeLimit(Constant(), limit), options, gamma)
 
 
@@ -31,13 +34,19 @@ def four_rooms():
 def test_three_step_options_are_worth_five(kind):
     """The envs' options differ in length, and time limits cut them short."""
     lengths = iter([3, 3, 1])
-    settings = {"n_steps": 64} if kind is SMDPPPO else {"target_update_interval": 100, "train_freq": 1}
+    settings = (
+        {"n_steps": 64} if kind is SMDPPPO else {"target_update_interval": 100, "train_freq": 1}
+    )
     model = kind("MlpPolicy", make_vec_env(lambda: constant(next(lengths)), 3), seed=0, **settings)
     if kind is SMDPDQN:
         for network in model.q_net, model.q_net_target:
             network.q_net[-1].bias.data[1] = 100
     model.learn(3000)
-    value = model.policy.predict_values(torch.zeros(1)) if kind is SMDPPPO else model.q_net(torch.zeros(1))[0, 0]
+    value = (
+        model.policy.predict_values(torch.zeros(1))
+        if kind is SMDPPPO
+        else model.q_net(torch.zeros(1))[0, 0]
+    )
     assert value.item() == pytest.approx(5, abs=0.1)
     assert {(e["r"], e["l"]) for e in model.ep_info_buffer} == {(7, 7)}
     assert model.primitive_steps == pytest.approx(model.num_timesteps * 17 / 9, rel=0.01)
@@ -57,7 +66,12 @@ def test_solves_four_rooms_and_masks_after_loading(kind, tmp_path):
 @pytest.mark.parametrize("kind", [SMDPDQN, SMDPPPO, MaskablePPO])
 def test_subprocesses_with_lambdas(kind):
     envs = SubprocVecEnv([constant] * 2, "fork")
-    assert kind("MlpPolicy", envs, **({} if kind is SMDPDQN else {"n_steps": 64})).learn(128).num_timesteps == 128
+    assert (
+        kind("MlpPolicy", envs, **({} if kind is SMDPDQN else {"n_steps": 64}))
+        .learn(128)
+        .num_timesteps
+        == 128
+    )
     envs.close()
 
 

@@ -31,21 +31,41 @@ class Wanderer:
 
 def test_runs_equal_training_by_hand_and_have_t_intervals():
     result = sweep(["QLearning"], settings={"epsilon": [0.1, 0.5], "gamma": 0.9}, **SMALL)
-    by_hand = [QLearning("GridWorld-v0", epsilon=0.5, gamma=0.9, seed=s).learn(total_episodes=6).episode_lengths for s in range(3)]
+    by_hand = [
+        QLearning("GridWorld-v0", epsilon=0.5, gamma=0.9, seed=s)
+        .learn(total_episodes=6)
+        .episode_lengths
+        for s in range(3)
+    ]
     np.testing.assert_array_equal(result.series("QLearning (epsilon=0.5)", "lengths"), by_hand)
-    mean, *interval = result.curves("lengths")["QLearning (epsilon=0.5)"]
-    np.testing.assert_allclose(interval, stats.t.interval(0.95, 2, np.mean(by_hand, axis=0), stats.sem(by_hand)))
+    _mean, *interval = result.curves("lengths")["QLearning (epsilon=0.5)"]
+    np.testing.assert_allclose(
+        interval, stats.t.interval(0.95, 2, np.mean(by_hand, axis=0), stats.sem(by_hand))
+    )
 
 
 @pytest.mark.parametrize("backend", [None, "ray"])
 def test_every_kind_of_agent_is_the_same_on_every_backend(backend):
-    kinds = {"linear": "TDC", "deep": "A2OC", "stock": "A2C", "smdp": "SMDPDQN", "own": lambda env, seed: QLearning(env, seed=seed)}
+    kinds = {
+        "linear": "TDC",
+        "deep": "A2OC",
+        "stock": "A2C",
+        "smdp": "SMDPDQN",
+        "own": lambda env, seed: QLearning(env, seed=seed),
+    }
     job = {**SMALL, "seeds": 2, "total_episodes": 2, "env_settings": {"max_episode_steps": 60}}
     settings = {"smdp": {"options": "hallway+primitive"}}
     alone = sweep(kinds, settings=settings, **job)
     if backend == "ray":
         ray = pytest.importorskip("ray")
-        ray.init(address="local", num_cpus=2, num_gpus=0, include_dashboard=False, _node_ip_address="127.0.0.1", object_store_memory=10**8)
+        ray.init(
+            address="local",
+            num_cpus=2,
+            num_gpus=0,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            object_store_memory=10**8,
+        )
     try:
         together = sweep(kinds, settings=settings, **{**job, "n_jobs": 2, "backend": backend})
     finally:
@@ -72,14 +92,19 @@ def test_a_killed_sweep_resumes(tmp_path):
     kept = {path: os.stat(path).st_mtime_ns for path in tmp_path.glob("runs/0-*")}
     assert 2 <= len(kept) < 40
     job["seeds"] = len(kept) + 2
-    np.testing.assert_equal(sweep(["Sarsa"], out=tmp_path, **job).runs, sweep(["Sarsa"], **job).runs)
+    np.testing.assert_equal(
+        sweep(["Sarsa"], out=tmp_path, **job).runs, sweep(["Sarsa"], **job).runs
+    )
     assert kept == {path: os.stat(path).st_mtime_ns for path in kept}
 
 
 def test_names_stay_text(tmp_path):
     sweep({'=1+1,"x"': QLearning}, **SMALL).to_csv(tmp_path / "curves.csv")
     rows = list(csv.reader((tmp_path / "curves.csv").read_text().splitlines()))
-    assert rows[:2] == [["agent", "episode", "mean", "ci_low", "ci_high"], ['\'=1+1,"x"', "0", "1.0", "1.0", "1.0"]]
+    assert rows[:2] == [
+        ["agent", "episode", "mean", "ci_low", "ci_high"],
+        ['\'=1+1,"x"', "0", "1.0", "1.0", "1.0"],
+    ]
 
 
 def test_bad_input_writes_nothing(tmp_path):

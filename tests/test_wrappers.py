@@ -15,7 +15,14 @@ def right(**settings):
 
 
 def corridor(options, limit=100, render_mode=None, **settings):
-    env = gym.make("GridWorld-v0", layout="S.....G", step_reward=1, goal_reward=10, max_episode_steps=limit, render_mode=render_mode)
+    env = gym.make(
+        "GridWorld-v0",
+        layout="S.....G",
+        step_reward=1,
+        goal_reward=10,
+        max_episode_steps=limit,
+        render_mode=render_mode,
+    )
     env = SMDPWrapper(env, options, gamma=0.5, **settings)
     env.reset(seed=0)
     return env
@@ -24,10 +31,24 @@ def corridor(options, limit=100, render_mode=None, **settings):
 def test_one_step_runs_one_option():
     env = corridor([right(max_steps=4)], record_transitions=True)
     state, reward, terminated, _, info = env.step(0)
-    assert (state, reward, terminated, info["duration"], info["discount"]) == (4, 1.875, False, 4, 1 / 16)
-    assert [(t.observation, t.action, t.next_observation) for t in info["transitions"]] == [(s, 3, s + 1) for s in range(4)]
+    assert (state, reward, terminated, info["duration"], info["discount"]) == (
+        4,
+        1.875,
+        False,
+        4,
+        1 / 16,
+    )
+    assert [(t.observation, t.action, t.next_observation) for t in info["transitions"]] == [
+        (s, 3, s + 1) for s in range(4)
+    ]
     state, reward, terminated, _, info = env.step(0)
-    assert (state, reward, terminated, info["duration"], info["undiscounted_reward"]) == (6, 6, True, 2, 11)
+    assert (state, reward, terminated, info["duration"], info["undiscounted_reward"]) == (
+        6,
+        6,
+        True,
+        2,
+        11,
+    )
     assert corridor([right()], limit=2).step(0)[:4] == (2, 1.5, False, True)
 
 
@@ -37,10 +58,18 @@ def test_nested_options_and_memory():
     assert corridor([Option(lambda s: pair, lambda s: s >= 3)]).step(0)[0] == 4
     assert starts == [0, 2]
     assert corridor([Option(lambda s: pair, lambda s: 0, max_steps=3)]).step(0)[0] == 3
-    stacked = SMDPWrapper(corridor([pair]), [Option(lambda s: 0, lambda s: 0, max_steps=2)], gamma=0.5)
+    stacked = SMDPWrapper(
+        corridor([pair]), [Option(lambda s: 0, lambda s: 0, max_steps=2)], gamma=0.5
+    )
     stacked.reset()
     state, reward, _, _, info = stacked.step(0)
-    assert (state, reward, info["duration"], info["discount"], info["undiscounted_reward"]) == (4, 1.875, 4, 1 / 16, 4)
+    assert (state, reward, info["duration"], info["discount"], info["undiscounted_reward"]) == (
+        4,
+        1.875,
+        4,
+        1 / 16,
+        4,
+    )
 
 
 def test_masks_under_both_conventions():
@@ -60,17 +89,26 @@ def test_every_primitive_frame_is_rendered():
 @pytest.mark.parametrize("kind", ["sync", "async", "subproc"])
 def test_vector_envs_with_lambdas(kind):
     def make():
-        options = [Option(lambda s: 3, lambda s: s == 2), Option(lambda s: 2, lambda s: 1, lambda s: s > 0)]
+        options = [
+            Option(lambda s: 3, lambda s: s == 2),
+            Option(lambda s: 2, lambda s: 1, lambda s: s > 0),
+        ]
         return SMDPWrapper(gym.make("GridWorld-v0", layout="S...G"), options)
 
     if kind == "subproc":
         envs = SubprocVecEnv([make] * 2, "fork")
         assert envs.get_attr("smdp")[0].initiations(0).tolist() == [1, 0]
     else:
-        envs = gym.vector.SyncVectorEnv([make] * 2) if kind == "sync" else gym.vector.AsyncVectorEnv([make] * 2, context="spawn")
+        envs = (
+            gym.vector.SyncVectorEnv([make] * 2)
+            if kind == "sync"
+            else gym.vector.AsyncVectorEnv([make] * 2, context="spawn")
+        )
     envs.reset()
     assert envs.step(np.array([0, 0]))[0].tolist() == [2, 2]
-    assert np.all(envs.env_method("action_masks") if kind == "subproc" else envs.call("action_masks"))
+    assert np.all(
+        envs.env_method("action_masks") if kind == "subproc" else envs.call("action_masks")
+    )
     envs.close()
 
 
@@ -86,11 +124,15 @@ def mean_return(env, act, episodes=5000, gamma=0.9):
     return pytest.approx(returns.mean(), abs=4 * returns.std() / episodes**0.5)
 
 
-@pytest.mark.parametrize("kind", ["call_and_return", "polling", "interruption", "augmented mdp", "augmented state"])
+@pytest.mark.parametrize(
+    "kind", ["call_and_return", "polling", "interruption", "augmented mdp", "augmented state"]
+)
 def test_sampled_returns_match_planning(kind):
     env, rng = room(), np.random.default_rng(0)
     mdp = FiniteMDP.from_env(env, 0.9)
-    options = TabularOptions(np.tile(np.eye(4)[1:] * 0.8 + 0.05, (8, 1, 1)), rng.uniform(0, 0.3, (8, 3)))
+    options = TabularOptions(
+        np.tile(np.eye(4)[1:] * 0.8 + 0.05, (8, 1, 1)), rng.uniform(0, 0.3, (8, 3))
+    )
     mu, cost = random_tables(mdp)[1], 0.2 * (kind == "augmented state")
 
     def draw(p):
@@ -103,20 +145,33 @@ def test_sampled_returns_match_planning(kind):
         return np.array([ends, chosen, draw(options.policy[s, chosen if ends else o])])
 
     if kind == "augmented mdp":
-        sampled = mean_return(AugmentedMDPWrapper(env, options, mu), lambda x: draw(options.policy[x["observation"], x["option"]]))
+        sampled = mean_return(
+            AugmentedMDPWrapper(env, options, mu),
+            lambda x: draw(options.policy[x["observation"], x["option"]]),
+        )
     elif kind == "augmented state":
         sampled = mean_return(AugmentedStateWrapper(env, 3, cost), triple, 2000)
     else:
-        extra = {"q": planning.evaluate_options(mdp, options, mu), "mu": mu} if kind == "interruption" else {}
+        extra = (
+            {"q": planning.evaluate_options(mdp, options, mu), "mu": mu}
+            if kind == "interruption"
+            else {}
+        )
         sampled = mean_return(SMDPWrapper(env, options, 0.9, kind, **extra), lambda s: draw(mu[s]))
-    q = planning.evaluate_options(mdp, options, mu, "call_and_return" if "augmented" in kind else kind, cost)
+    q = planning.evaluate_options(
+        mdp, options, mu, "call_and_return" if "augmented" in kind else kind, cost
+    )
     assert mdp.start @ (mu * q).sum(axis=1) == sampled
 
 
 @pytest.mark.filterwarnings("ignore:.*is different from the unwrapped")
 def test_wrappers_pass_the_checker():
     options, mu = random_tables(FiniteMDP.from_env(room()))
-    for env in SMDPWrapper(room(), options), AugmentedMDPWrapper(room(), options, mu), AugmentedStateWrapper(room(), 3):
+    for env in (
+        SMDPWrapper(room(), options),
+        AugmentedMDPWrapper(room(), options, mu),
+        AugmentedStateWrapper(room(), 3),
+    ):
         check_env(env, skip_render_check=True)
         assert type(gym.make(env.spec)) is type(env)
 
@@ -124,7 +179,10 @@ def test_wrappers_pass_the_checker():
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        (Option(lambda s: 0, lambda s: 1.5, name="x"), r"termination of option 0 \('x'\) must be in \[0, 1\]"),
+        (
+            Option(lambda s: 0, lambda s: 1.5, name="x"),
+            r"termination of option 0 \('x'\) must be in \[0, 1\]",
+        ),
         (Option(lambda s: 0, lambda s: float("nan")), "termination of option 0"),
         (Option(lambda s: 2, lambda s: 1), "option 0 returned the action 2"),
         (Option(lambda s: 0, lambda s: 0), "option 0 has not ended after max_duration=100000"),

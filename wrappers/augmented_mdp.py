@@ -23,7 +23,9 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
     """
 
     def __init__(self, env: gym.Env[Any, Any], options: Sequence[Option], mu: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, options=options, mu=mu)
+        gym.utils.RecordConstructorArgs.__init__(
+            self, _disable_deepcopy=True, options=options, mu=mu
+        )
         super().__init__(env)
         self._executor = Executor(options, env.observation_space, env.action_space)
         self.options = self._executor.options
@@ -32,7 +34,9 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
         self.option, self._steps = 0, 0
 
     def _choose(self, observation: Any) -> None:
-        mu = renormalised(self._mu(observation), self._executor.initiations(observation), observation)
+        mu = renormalised(
+            self._mu(observation), self._executor.initiations(observation), observation
+        )
         self.option, self._steps = self._executor.random.choices(range(len(mu)), mu.tolist())[0], 0
         if (on_start := self.options[self.option].on_start) is not None:
             on_start(observation)
@@ -50,7 +54,10 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
         show_option(self.env, index, switched)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        if not terminated and (self._steps == option.max_steps or self._executor.ends(option, index, option.termination(observation))):
+        if not terminated and (
+            self._steps == option.max_steps
+            or self._executor.ends(option, index, option.termination(observation))
+        ):
             self._choose(observation)
         info = {**info, "option": index, "switched": switched}
         return with_option(observation, self.option), reward, terminated, truncated, info

@@ -40,7 +40,9 @@ class AugmentedStateWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
     `deliberation_cost` off that step's reward. `info` has "option" and "switched".
     """
 
-    def __init__(self, env: gym.Env[Any, Any], n_options: int, deliberation_cost: float = 0.0) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any], n_options: int, deliberation_cost: float = 0.0
+    ) -> None:
         gym.utils.RecordConstructorArgs.__init__(
             self, n_options=n_options, deliberation_cost=deliberation_cost
         )
@@ -50,7 +52,10 @@ class AugmentedStateWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
         self.observation_space = with_option_space(env.observation_space, n + 1)
         actions = env.action_space
         if isinstance(actions, spaces.Box):
-            low, high = np.append([0, 0], actions.low), np.append([1, max(n - 1, 0.4)], actions.high)
+            low, high = (
+                np.append([0, 0], actions.low),
+                np.append([1, max(n - 1, 0.4)], actions.high),
+            )
             self.action_space = spaces.Box(low.astype(np.float32), high.astype(np.float32))
         else:
             n_actions = check.discrete("action", actions, "; Box is allowed too").n

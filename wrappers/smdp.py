@@ -74,7 +74,9 @@ class SMDPWrapper(gym.Wrapper[Any, int, Any, Any], gym.utils.RecordConstructorAr
         self.max_duration = check.integer("max_duration", max_duration)
         self._nested = env.has_wrapper_attr("smdp")
         if self._nested:
-            check.choice("gamma, over another SMDPWrapper,", gamma, [env.get_wrapper_attr("smdp").gamma])
+            check.choice(
+                "gamma, over another SMDPWrapper,", gamma, [env.get_wrapper_attr("smdp").gamma]
+            )
         self.smdp = SMDPSpec(self.gamma, self._executor.initiations, env.observation_space)
         self.action_space = gym.spaces.Discrete(n)
         self._viewer = getattr(env.unwrapped, "option_viewer", None)
@@ -114,7 +116,11 @@ class SMDPWrapper(gym.Wrapper[Any, int, Any, Any], gym.utils.RecordConstructorAr
         q, mask = self._q(observation), self.smdp.initiations(observation, required=False)
         if not mask.any():
             return False
-        v = q[mask > 0].max() if self._mu is None else q @ renormalised(self._mu(observation), mask, observation)
+        v = (
+            q[mask > 0].max()
+            if self._mu is None
+            else q @ renormalised(self._mu(observation), mask, observation)
+        )
         return bool(q[index] < v - 1e-9 * abs(v))
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -143,7 +149,14 @@ class SMDPWrapper(gym.Wrapper[Any, int, Any, Any], gym.utils.RecordConstructorAr
                         discount = gamma**duration
                     if self.record_transitions:
                         transitions.append(
-                            Transition(self._observation, primitive, float(reward), observation, terminated, truncated)
+                            Transition(
+                                self._observation,
+                                primitive,
+                                float(reward),
+                                observation,
+                                terminated,
+                                truncated,
+                            )
                         )
                         self._observation = observation
                     if not terminated and self._interrupts(action, observation):

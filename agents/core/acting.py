@@ -76,7 +76,9 @@ class ActingAgent(Agent):
             mdp = FiniteMDP.from_env(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
             for s in empty.tolist():
                 if mdp is None or not mdp.is_final(s):
-                    raise ValueError(f"{problem} in state {s}; widen an initiation set, or add primitive_options")
+                    raise ValueError(
+                        f"{problem} in state {s}; widen an initiation set, or add primitive_options"
+                    )
         weights[empty] = 1
         return weights
 
@@ -88,7 +90,9 @@ class ActingAgent(Agent):
         if self.live is not None and not table.all():
             raise ValueError(f"{name} must be positive everywhere when options are not tables")
         if self.given is not None and self.given.initiation is not None and self.live is None:
-            table = self._covering(table * self.given.initiation, f"no option that {name} chooses can start")
+            table = self._covering(
+                table * self.given.initiation, f"no option that {name} chooses can start"
+            )
             totals = table.sum(axis=1, keepdims=True)
             table /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)
         return table
@@ -99,7 +103,11 @@ class ActingAgent(Agent):
 
     def _beta(self, read: Reader, states: NDArray[np.int64]) -> Floats:
         """Return `beta[i, o]`."""
-        return np.ones((len(states), self.n_choices)) if self.given is None else rows(self.given.termination, states)
+        return (
+            np.ones((len(states), self.n_choices))
+            if self.given is None
+            else rows(self.given.termination, states)
+        )
 
     def _pi(self, read: Reader, states: NDArray[np.int64], option: NDArray[np.int64]) -> Floats:
         """Return the running options' `pi[i, a]`."""
@@ -108,23 +116,39 @@ class ActingAgent(Agent):
         return np.asarray(self.given.policy[states % len(self.given.policy), option])
 
     def _draw(self, weights: Floats, deterministic: bool) -> NDArray[np.int64]:
-        return np.asarray((weights if deterministic else weights / self._rng.exponential(size=weights.shape)).argmax(axis=1))
+        return np.asarray(
+            (
+                weights if deterministic else weights / self._rng.exponential(size=weights.shape)
+            ).argmax(axis=1)
+        )
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
     ) -> tuple[Any, OptionState | None]:
         """Return actions, and the `state` to pass back in. Without it, options are chosen afresh.
 
         With `deterministic`, choices are modes, and an option ends at its median duration.
         """
         observations, batched = self.inputs.batch(observation)
-        n, read, states = len(observations), self.inputs.reader(observations), self.inputs.states(observations)
-        fresh = np.broadcast_to(state is None or (False if episode_start is None else episode_start), n).astype(bool)
+        n, read, states = (
+            len(observations),
+            self.inputs.reader(observations),
+            self.inputs.states(observations),
+        )
+        fresh = np.broadcast_to(
+            state is None or (False if episode_start is None else episode_start), n
+        ).astype(bool)
         option, _, carried = (np.zeros(n, np.int64), None, np.zeros(n)) if state is None else state
         if np.shape(option) != (n,):
             raise ValueError(f"state must be what predict returned for the same {n} envs")
         if self.live is not None:
-            actions, state = self._predict_live(observations, read, fresh, np.array(option), carried, deterministic)
+            actions, state = self._predict_live(
+                observations, read, fresh, np.array(option), carried, deterministic
+            )
             return (actions if batched else actions[0]), state
         beta = self._beta(read, states)[np.arange(n), option]
         survival = carried * (1 - beta)
@@ -134,18 +158,28 @@ class ActingAgent(Agent):
             mu = self._mu(read, states, True if sets is None else rows(sets, states))
             option = np.where(switched, self._draw(mu, deterministic), option)
         actions = self._draw(self._pi(read, states, option), deterministic) + self.first_action
-        state = None if self.flat else OptionState(option, switched, np.where(switched, 1.0, survival))
+        state = (
+            None if self.flat else OptionState(option, switched, np.where(switched, 1.0, survival))
+        )
         return (actions if batched else actions[0]), state
 
     def _predict_live(
-        self, observations: Any, read: Reader, fresh: Any, option: Any, runs: Any, deterministic: bool
+        self,
+        observations: Any,
+        read: Reader,
+        fresh: Any,
+        option: Any,
+        runs: Any,
+        deterministic: bool,
     ) -> tuple[Any, OptionState]:
         assert self.live is not None
         executor, actions, runs = self.live.executor, [], np.array(runs, dtype=object)
         for i, observation in enumerate(observations):
             action, fresh[i] = (None, True) if fresh[i] else advance(runs[i], observation)
             if fresh[i]:
-                mu = self._mu(read, self.inputs.states(observations), executor.initiations(observation) > 0)
+                mu = self._mu(
+                    read, self.inputs.states(observations), executor.initiations(observation) > 0
+                )
                 option[i] = self._draw(mu, deterministic)[i]
                 runs[i] = executor.run(executor.options[option[i]], option[i], observation)
                 action = next(runs[i])

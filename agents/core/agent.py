@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._sampling import new_stream
 from gym_options.agents.core import storage
-from gym_options.agents.core.drivers import ELAPSED, EPISODES, NEXT_ACTION, TOTAL, CompiledDriver, Course, PythonDriver
+from gym_options.agents.core.drivers import (
+    ELAPSED,
+    EPISODES,
+    NEXT_ACTION,
+    TOTAL,
+    CompiledDriver,
+    Course,
+    PythonDriver,
+)
 from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.core.worlds import compiled_world
@@ -42,7 +50,9 @@ class Agent(Presets):
 
     rule: Any
     live: LiveOptions | None = None
-    LIMITS: ClassVar[dict[str, tuple[float, float]]] = dict.fromkeys(("gamma", "epsilon", "trace_decay", "value_sharing"), (0, 1))
+    LIMITS: ClassVar[dict[str, tuple[float, float]]] = dict.fromkeys(
+        ("gamma", "epsilon", "trace_decay", "value_sharing"), (0, 1)
+    )
     FIXED: ClassVar[tuple[str, ...]] = ()
     gamma: float
 
@@ -51,9 +61,17 @@ class Agent(Presets):
         if not isinstance(env, gym.Env):
             raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
         self.settings: dict[str, Any] = {}
-        self.env, self.observation_space, self.action_space = env, env.observation_space, env.action_space
+        self.env, self.observation_space, self.action_space = (
+            env,
+            env.observation_space,
+            env.action_space,
+        )
         self.inputs = Inputs(env.observation_space, features)
-        self.first_action = int(getattr(env.action_space, "start", 0)) if isinstance(env.action_space, gym.spaces.Discrete) else 0
+        self.first_action = (
+            int(getattr(env.action_space, "start", 0))
+            if isinstance(env.action_space, gym.spaces.Discrete)
+            else 0
+        )
         self._arrays: dict[str, NDArray[Any]] = {}
         self._driver: CompiledDriver | PythonDriver | None = None
         self._bookmark: dict[str, Any] | None = None
@@ -61,14 +79,19 @@ class Agent(Presets):
         self.notes: dict[str, Any] = {}
         """JSON values that are saved with the agent."""
         logs = np.zeros(0, np.int64), np.zeros(0)
-        self._course = Course(np.array([0, 0, -1, 0]), np.zeros(2), *logs, new_stream(0), new_stream(0))
+        self._course = Course(
+            np.array([0, 0, -1, 0]), np.zeros(2), *logs, new_stream(0), new_stream(0)
+        )
         self.set_random_seed(seed)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the agent's choices, the env's dynamics and `predict`."""
         self.seed = None if seed is None else check.integer("seed", seed, 0)
         self._rng = np.random.default_rng(self.seed)
-        self._course.stream[:], self._course.world_stream[:] = new_stream(self._rng), new_stream(self._rng)
+        self._course.stream[:], self._course.world_stream[:] = (
+            new_stream(self._rng),
+            new_stream(self._rng),
+        )
         self._env_seed = int(self._rng.integers(2**31))
         if self._driver is not None:
             self.set_env(self.env)
@@ -90,7 +113,9 @@ class Agent(Presets):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("settings", ()):
-            if (isinstance(self.settings[name], float) or name in self.LIMITS) and name not in self.FIXED:
+            if (
+                isinstance(self.settings[name], float) or name in self.LIMITS
+            ) and name not in self.FIXED:
                 value = check.number(name, value, *self.LIMITS.get(name, (0, math.inf)))
             elif name in vars(self):
                 raise ValueError(f"{name} cannot be changed; make a new agent")
@@ -98,7 +123,9 @@ class Agent(Presets):
             vars(self).pop("memory", None)
         super().__setattr__(name, value)
 
-    def _array(self, name: str, *shape: int, dtype: Any = np.float64, fill: float = 0) -> NDArray[Any]:
+    def _array(
+        self, name: str, *shape: int, dtype: Any = np.float64, fill: float = 0
+    ) -> NDArray[Any]:
         """Return the saved array of this name, made on first use."""
         if name not in self._arrays:
             check.fits_in_memory(f"the agent's array {name!r}", *shape)
@@ -111,7 +138,10 @@ class Agent(Presets):
     def _view(self, slots: int = 2) -> View | None:
         if (view := self.inputs.view(slots)) is None:
             return None
-        return View(view.spec, *(self._arrays.setdefault(f"view.{k}", getattr(view, k)) for k in View._fields[1:]))
+        return View(
+            view.spec,
+            *(self._arrays.setdefault(f"view.{k}", getattr(view, k)) for k in View._fields[1:]),
+        )
 
     def _optimism(self, optimistic: bool) -> Optimism | None:
         if not optimistic:
@@ -146,12 +176,17 @@ class Agent(Presets):
     @property
     def option_statistics(self) -> dict[str, Any]:
         """Over all training: how many options started, their mean duration, their shares of the steps, and how often they end."""
-        now, episodes = self.memory.now, len(self.episode_lengths) + (self._course.counts[ELAPSED] >= 0)
+        now, episodes = (
+            self.memory.now,
+            len(self.episode_lengths) + (self._course.counts[ELAPSED] >= 0),
+        )
         return {
             "started": int(now[STARTS]),
             "mean_duration": float(now[STEPS] / max(now[STARTS], 1)),
             "usage": now[USAGE:] / max(now[STEPS], 1),
-            "termination_rate": float(max(now[STARTS] - episodes, 0) / max(now[STEPS] - episodes, 1)),
+            "termination_rate": float(
+                max(now[STARTS] - episodes, 0) / max(now[STEPS] - episodes, 1)
+            ),
         }
 
     @property
@@ -167,7 +202,11 @@ class Agent(Presets):
             if hasattr(base := self.env.unwrapped, "pending_move"):
                 base.np_random = np.random.default_rng(self._env_seed)  # It draws the moved goal.
             world = None if in_python else compiled_world(self.env)
-            self._driver = CompiledDriver(self, world) if world else PythonDriver(self, self.env, self._env_seed)
+            self._driver = (
+                CompiledDriver(self, world)
+                if world
+                else PythonDriver(self, self.env, self._env_seed)
+            )
             if self._bookmark is not None:
                 self._driver.resume(self._course, self._bookmark)
         return self._driver
@@ -187,8 +226,12 @@ class Agent(Presets):
         """
         if total_timesteps is None and total_episodes is None:
             raise ValueError("learn needs total_timesteps or total_episodes")
-        steps = check.integer("total_timesteps", 2**61 if total_timesteps is None else total_timesteps, 0, 2**61)
-        episodes = check.integer("total_episodes", 2**61 if total_episodes is None else total_episodes, 0, 2**61)
+        steps = check.integer(
+            "total_timesteps", 2**61 if total_timesteps is None else total_timesteps, 0, 2**61
+        )
+        episodes = check.integer(
+            "total_episodes", 2**61 if total_episodes is None else total_episodes, 0, 2**61
+        )
         driver, counts = self._get_driver(), self._course.counts
         if reset_num_timesteps:
             self._uncounted, counts[ELAPSED] = int(counts[TOTAL]), -1
@@ -201,7 +244,12 @@ class Agent(Presets):
             from tqdm.auto import tqdm
 
             bar = tqdm(total=total_episodes or steps, unit="episode" if total_episodes else "step")
-        steps, episodes, chunk, shown = steps + int(counts[TOTAL]), episodes + int(counts[EPISODES]), 1000, counts[measure]
+        steps, episodes, chunk, shown = (
+            steps + int(counts[TOTAL]),
+            episodes + int(counts[EPISODES]),
+            1000,
+            counts[measure],
+        )
         while counts[TOTAL] < steps and counts[EPISODES] < episodes:
             before, began = int(counts[TOTAL]), time.perf_counter()
             size = min(chunk, steps - before, callbacks.due() if callbacks else chunk)
@@ -210,8 +258,16 @@ class Agent(Presets):
                 chunk = max(int(chunk * min(CHUNK_SECONDS / (time.perf_counter() - began), 100)), 1)
             if bar is not None:
                 bar.update(counts[measure] - shown - bar.n)
-            taken, reward, done = int(counts[TOTAL]) - before, self._course.rewards[1], counts[ELAPSED] < 0
-            if callbacks and taken and not callbacks.after(taken, driver.observation, reward, done, driver.info):
+            taken, reward, done = (
+                int(counts[TOTAL]) - before,
+                self._course.rewards[1],
+                counts[ELAPSED] < 0,
+            )
+            if (
+                callbacks
+                and taken
+                and not callbacks.after(taken, driver.observation, reward, done, driver.info)
+            ):
                 break
         if bar is not None:
             bar.close()
@@ -223,19 +279,25 @@ class Agent(Presets):
         course = self._course
         if course.counts[EPISODES] == len(course.lengths):
             room = max(len(course.lengths), 2048)
-            lengths, returns = (np.append(x, np.zeros(room, x.dtype)) for x in (course.lengths, course.returns))
+            lengths, returns = (
+                np.append(x, np.zeros(room, x.dtype)) for x in (course.lengths, course.returns)
+            )
             self._course = course = course._replace(lengths=lengths, returns=returns)
         driver.advance(course, steps, min(episodes, len(course.lengths)))
         if course.counts[NEXT_ACTION] == DIVERGED:
             course.counts[NEXT_ACTION], course.counts[ELAPSED], reward = 0, -1, course.rewards[1]
             if not abs(reward) < 1e100:
                 raise ValueError(f"env returned the reward {reward} at step {self.num_timesteps}")
-            raise ValueError(f"the weights diverged at step {self.num_timesteps}; lower the learning rates")
+            raise ValueError(
+                f"the weights diverged at step {self.num_timesteps}; lower the learning rates"
+            )
 
     def save(self, path: Any) -> None:
         """Save to an npz file. If that fails, an earlier file of the same name stays whole."""
         done, _ = self._course.counts[EPISODES], self.memory
-        course = self._course._replace(lengths=self._course.lengths[:done], returns=self._course.returns[:done])
+        course = self._course._replace(
+            lengths=self._course.lengths[:done], returns=self._course.returns[:done]
+        )
         contents = {
             "settings": {**self.settings, "seed": self.seed},
             "spaces": [self.observation_space, self.action_space],
@@ -255,7 +317,11 @@ class Agent(Presets):
         if env is not None:
             _check_spaces(env, *saved["spaces"])
         settings = saved["settings"] | settings
-        env = Spaces(*saved["spaces"]) if env is None and storage.Unsaved not in saved["spaces"] else env
+        env = (
+            Spaces(*saved["spaces"])
+            if env is None and storage.Unsaved not in saved["spaces"]
+            else env
+        )
         for name, value in (("env", env or storage.Unsaved), *settings.items()):
             if value is storage.Unsaved or (isinstance(value, list) and storage.Unsaved in value):
                 raise ValueError(f"{name} could not be saved without pickle; pass {name}= to load")
@@ -273,7 +339,11 @@ class Agent(Presets):
     def __getstate__(self) -> dict[str, Any]:
         bookmark = self._driver.bookmark(self._course) if self._driver else self._bookmark
         dropped = ("memory", "logger")
-        return {**{k: v for k, v in vars(self).items() if k not in dropped}, "_driver": None, "_bookmark": bookmark}
+        return {
+            **{k: v for k, v in vars(self).items() if k not in dropped},
+            "_driver": None,
+            "_bookmark": bookmark,
+        }
 
     # What SB3's callbacks ask of a model.
 

@@ -34,7 +34,9 @@ class Callbacks:
             callback = callbacks.CallbackList(callback)
         elif not isinstance(callback, callbacks.BaseCallback):
             if not callable(callback):
-                raise ValueError(f"callback must be an SB3 callback, a list of them or a function, got {callback!r}")
+                raise ValueError(
+                    f"callback must be an SB3 callback, a list of them or a function, got {callback!r}"
+                )
             callback = callbacks.ConvertCallback(callback)
         self.agent, self.callback, self.leaves = agent, callback, _leaves(callback)
         callback.init_callback(agent)
@@ -45,14 +47,23 @@ class Callbacks:
         """Return the steps until some callback acts."""
         return min((period := _period(leaf)) - leaf.n_calls % period for leaf in self.leaves)
 
-    def after(self, steps: int, observation: Any, reward: float, done: bool, info: dict[str, Any]) -> bool:
+    def after(
+        self, steps: int, observation: Any, reward: float, done: bool, info: dict[str, Any]
+    ) -> bool:
         """Report `steps` steps, and the last one's outcome; return whether to go on."""
         for leaf in self.leaves:
             leaf.n_calls += steps - 1
         if done:
-            episode = {"r": float(self.agent.episode_returns[-1]), "l": int(self.agent.episode_lengths[-1])}
+            episode = {
+                "r": float(self.agent.episode_returns[-1]),
+                "l": int(self.agent.episode_lengths[-1]),
+            }
             info = {**info, "episode": episode}
-        outcome = {"new_obs": np.array([observation]), "rewards": np.array([reward]), "dones": np.array([done])}
+        outcome = {
+            "new_obs": np.array([observation]),
+            "rewards": np.array([reward]),
+            "dones": np.array([done]),
+        }
         self.callback.update_locals({**outcome, "infos": [info]})
         return bool(self.callback.on_step())
 

@@ -114,7 +114,11 @@ class PythonDriver:
         """What decides the next episode, as far as Gymnasium tells."""
         base = self.env.unwrapped
         progress = base.progress() if hasattr(base, "pending_move") else {}  # type: ignore[attr-defined]
-        return {"seed": self.seed, "random": base.np_random.bit_generator.state, "progress": progress}
+        return {
+            "seed": self.seed,
+            "random": base.np_random.bit_generator.state,
+            "progress": progress,
+        }
 
     def _reset(self) -> Any:
         self._origin, seed, self.seed = self._position(), self.seed, None  # type: ignore[assignment]
@@ -124,14 +128,24 @@ class PythonDriver:
     def advance(self, course: Course, steps: int, episodes: int) -> None:
         """Go on until either count is reached."""
         agent, stream, step = self.agent, course.stream, self.env.step
-        memory, prepare, first, live = agent.memory, agent.inputs.prepare, agent.first_action, agent.live
+        memory, prepare, first, live = (
+            agent.memory,
+            agent.inputs.prepare,
+            agent.first_action,
+            agent.live,
+        )
         if memory is not self._memory:
             self._memory = memory
             self._entry = entry_point(self._respond, memory, agent.inputs.example, 0.0, 0, stream)
         respond = self._entry if live is None else live.around(self._entry, prepare)
         prepare = prepare if live is None else lambda observation: observation
         total, done, elapsed, action = course.counts.tolist()
-        earned, reward, observation, info = float(course.rewards[0]), 0.0, self.observation, self.info
+        earned, reward, observation, info = (
+            float(course.rewards[0]),
+            0.0,
+            self.observation,
+            self.info,
+        )
         remember = self._actions.append
         try:
             while total < steps and done < episodes and action != DIVERGED:
@@ -140,7 +154,9 @@ class PythonDriver:
                     action = respond(memory, prepare(observation), 0.0, START, stream)
                 if elapsed < LONGEST_REPLAY:
                     remember(action)
-                observation, reward, terminated, truncated, info = step(action + first if live is None else live.action)  # type: ignore[assignment]
+                observation, reward, terminated, truncated, info = step(
+                    action + first if live is None else live.action
+                )  # type: ignore[assignment]
                 total, elapsed, earned = total + 1, elapsed + 1, earned + reward
                 event = TERMINATED if terminated else TRUNCATED if truncated else STEP
                 action = respond(memory, prepare(observation), reward, event, stream)
@@ -167,7 +183,10 @@ class PythonDriver:
         if hasattr(base, "pending_move"):
             base.resume(bookmark["progress"])
         elapsed, course.counts[ELAPSED] = course.counts[ELAPSED], -1
-        if bookmark.get("random", {}).get("bit_generator") != type(base.np_random.bit_generator).__name__:
+        if (
+            bookmark.get("random", {}).get("bit_generator")
+            != type(base.np_random.bit_generator).__name__
+        ):
             return
         self.seed, base.np_random.bit_generator.state = bookmark["seed"], bookmark["random"]
         if elapsed < 0 or "actions" not in bookmark:
@@ -175,7 +194,9 @@ class PythonDriver:
         self.observation = self._reset()
         for action in bookmark["actions"]:
             self._actions.append(action)
-            self.observation, _, terminated, truncated, _ = self.env.step(action + self.agent.first_action)
+            self.observation, _, terminated, truncated, _ = self.env.step(
+                action + self.agent.first_action
+            )
             if terminated or truncated:
                 return
         if np.array_equal(self.agent.inputs.prepare(self.observation), bookmark["observation"]):

@@ -48,7 +48,12 @@ class Inputs:
         if self.features is None:
             return None
         shape = slots, self.features.room
-        return View(self.features.spec, np.zeros(shape, np.int64), np.zeros(shape), np.zeros(slots, np.int64))
+        return View(
+            self.features.spec,
+            np.zeros(shape, np.int64),
+            np.zeros(shape),
+            np.zeros(slots, np.int64),
+        )
 
     def batch(self, observation: Any) -> tuple[Any, bool]:
         """Return a batch of observations, and whether one was given."""

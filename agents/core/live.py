@@ -21,10 +21,14 @@ class LiveOptions:
         self.action: Any = None
         self._run: Any = None
 
-    def around(self, respond: Callable[..., int], prepare: Callable[[Any], Any]) -> Callable[..., int]:
+    def around(
+        self, respond: Callable[..., int], prepare: Callable[[Any], Any]
+    ) -> Callable[..., int]:
         """Wrap a rule. After each call, `action` is the one to take."""
 
-        def wrapped(memory: Any, observation: Any, reward: float, event: int, stream: Stream) -> int:
+        def wrapped(
+            memory: Any, observation: Any, reward: float, event: int, stream: Stream
+        ) -> int:
             ended = True
             if event != START and event != TERMINATED:
                 self.action, ended = advance(self._run, observation)

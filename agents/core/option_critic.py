@@ -68,14 +68,27 @@ class OptionCriticAgent(ActingAgent):
         self.n_choices = check.integer("n_options", n_options, 1, 100_000)
         if policy_rate is None:  # Bold steps need other options to fall back on.
             policy_rate = 0.05 * (1 if update_all else min(self.n_choices, 4))
-        numbers = {"critic_rate": critic_rate, "policy_rate": policy_rate, "termination_rate": termination_rate}
-        numbers |= {"mu_rate": mu_rate, "value_sharing": value_sharing, "gamma": gamma, "epsilon": epsilon}
+        numbers = {
+            "critic_rate": critic_rate,
+            "policy_rate": policy_rate,
+            "termination_rate": termination_rate,
+        }
+        numbers |= {
+            "mu_rate": mu_rate,
+            "value_sharing": value_sharing,
+            "gamma": gamma,
+            "epsilon": epsilon,
+        }
         self._configure(
             n_options=self.n_choices,
-            deliberation_cost=None if deliberation_cost is None else check.number("deliberation_cost", deliberation_cost, 0),
+            deliberation_cost=None
+            if deliberation_cost is None
+            else check.number("deliberation_cost", deliberation_cost, 0),
             cost_discount=check.choice("cost_discount", cost_discount, [None, 0, gamma]),
             temperature=check.positive("temperature", temperature),
-            policy_over_options=check.choice("policy_over_options", policy_over_options, ["greedy", "learned"]),
+            policy_over_options=check.choice(
+                "policy_over_options", policy_over_options, ["greedy", "learned"]
+            ),
             advantage=check.choice("advantage", advantage, option_critic.ADVANTAGES),
             baseline=bool(baseline),
             damped=bool(damped),
@@ -94,7 +107,9 @@ class OptionCriticAgent(ActingAgent):
             self._view(),
             self.given,
             self._optimism(c["optimistic"]),
-            (0,) * n if n == 4 else (),  # Each length compiles anew, so only the usual ones are told.
+            (0,) * n
+            if n == 4
+            else (),  # Each length compiles anew, so only the usual ones are told.
             (0,) * self.n_actions if self.n_actions <= 6 else (),
             self._array("q", rows, n),
             self._array("q_u", rows, n * self.n_actions * (c["advantage"] == "action_value")),
@@ -134,7 +149,9 @@ class OptionCriticAgent(ActingAgent):
         return epsilon_greedy(read(self.memory.q), allowed, self.memory.epsilon)
 
     def _beta(self, read: Reader, states: NDArray[np.int64]) -> Floats:
-        return np.asarray(0.5 + 0.5 * np.tanh(0.5 * (read(self.memory.termination) + self.memory.bias)))
+        return np.asarray(
+            0.5 + 0.5 * np.tanh(0.5 * (read(self.memory.termination) + self.memory.bias))
+        )
 
     def _policies(self, read: Reader, states: NDArray[np.int64]) -> Floats:
         """Return `pi[i, o, a]`."""

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +54,10 @@ def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
 
     header = {"format": FORMAT_VERSION, "agent": [c.__name__ for c in agent.__mro__], **contents}
     text = np.frombuffer(json.dumps(header, default=encode).encode(), np.uint8)
-    with replacing(path if Path(path).suffix else f"{path}.npz") as scratch, scratch.open("wb") as file:
+    with (
+        replacing(path if Path(path).suffix else f"{path}.npz") as scratch,
+        scratch.open("wb") as file,
+    ):
         np.savez(file, header=text, **arrays)
 
 

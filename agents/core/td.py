@@ -40,13 +40,23 @@ class TDAgent(ActingAgent):
         self._target = self._table(name, target)
         self._behaviour = self._target if behaviour is None else self._table("behaviour", behaviour)
         if len(missed := np.argwhere((self._target > 0) & (self._behaviour == 0))):
-            raise ValueError(f"behaviour never makes the choice {missed[0, 1]} of {name} in state {missed[0, 0]}")
+            raise ValueError(
+                f"behaviour never makes the choice {missed[0, 1]} of {name} in state {missed[0, 0]}"
+            )
 
     def _memory(self) -> smdp.Memory:
         shape, trace = (self.inputs.rows, self.n_choices if self._target is None else 1), None
         if self.trace_decay:
-            cells, place = (self._array(name, shape[0] * shape[1] + 1, dtype=np.int64) for name in ("cells", "place"))
-            trace = Trace(cells, self._array("trace", len(cells)), self._array("count", 1, dtype=np.int64), place)
+            cells, place = (
+                self._array(name, shape[0] * shape[1] + 1, dtype=np.int64)
+                for name in ("cells", "place")
+            )
+            trace = Trace(
+                cells,
+                self._array("trace", len(cells)),
+                self._array("count", 1, dtype=np.int64),
+                place,
+            )
         return smdp.Memory(
             self._view(),
             self.given,

@@ -43,7 +43,9 @@ class World:
     def resume(self, state: Any, progress: dict[str, Any]) -> bool:
         """Go to a saved state, if it is one of this world; return whether it is."""
         fits = state is not None and progress == self.progress()
-        fits = fits and self.env.observation_space.contains(np.array(state, self.arrays.state.dtype)[0])
+        fits = fits and self.env.observation_space.contains(
+            np.array(state, self.arrays.state.dtype)[0]
+        )
         if fits:
             self.arrays.state[:] = state
         return fits
@@ -59,7 +61,11 @@ class _Grid(World):
     def refresh(self) -> bool:
         if self.env.mdp is self._mdp:
             return False
-        self.arrays, self._mdp, self._reported = finite_dynamics.grid_world(self.env)[0], self.env.mdp, 0
+        self.arrays, self._mdp, self._reported = (
+            finite_dynamics.grid_world(self.env)[0],
+            self.env.mdp,
+            0,
+        )
         return True
 
     def report(self) -> None:
@@ -94,7 +100,10 @@ def compiled_world(env: gym.Env[Any, Any]) -> World | None:
     """Return an env's compiled dynamics, or None unless they are known to equal stepping it."""
     limit = 2**62
     while isinstance(env, gym.Wrapper):
-        if type(env) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker) or {"step", "reset"} & vars(env).keys():
+        if (
+            type(env) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+            or {"step", "reset"} & vars(env).keys()
+        ):
             return None
         limit, env = min(limit, vars(env).get("_max_episode_steps", limit)), env.env
     base: Any = env
@@ -108,5 +117,7 @@ def compiled_world(env: gym.Env[Any, Any]) -> World | None:
 
         return World(base, limit, robot_dynamics, base.new_world())
     if kind in TOY_TEXT and not getattr(base, "fickle_passenger", False):
-        return World(base, limit, finite_dynamics, finite_dynamics.finite_world([FiniteMDP.from_env(base)]))
+        return World(
+            base, limit, finite_dynamics, finite_dynamics.finite_world([FiniteMDP.from_env(base)])
+        )
     return None

@@ -116,4 +116,6 @@ class A2OC(OptionAlgorithm):
         standardised = batch._replace(target=network.standardised(batch.target))
         self._descend(outputs, self._gradients(outputs, standardised, rows, coefficients))
         if self.normalize_values:
-            self._track_values(batch.target[rows, rollout.option], batch.advantage[rows, rollout.option])
+            self._track_values(
+                batch.target[rows, rollout.option], batch.advantage[rows, rollout.option]
+            )

@@ -105,7 +105,9 @@ def choose_actions(
             action[i, 0] = _pick(pi, stream, deterministic)
             continue
         for k in range(size):
-            action[i, k] = policy[k] + (0 if deterministic else math.exp(policy[size + k]) * normal(stream))
+            action[i, k] = policy[k] + (
+                0 if deterministic else math.exp(policy[size + k]) * normal(stream)
+            )
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The option network as one flat policy on an `AugmentedStateWrapper` (thesis 3.7.1).
 
-    p(k, o', a | s, o) = pi(a | s, o') * (beta(s, o) mu(o' | s) if k else 1 - beta(s, o))
+p(k, o', a | s, o) = pi(a | s, o') * (beta(s, o) mu(o' | s) if k else 1 - beta(s, o))
 """
 
 from __future__ import annotations
@@ -70,6 +70,8 @@ def evaluate(
         + switched * choices.mu.log_prob(option)
     )
     entropy = (
-        pi.entropy() + choices.running * choices.ending.entropy() + choices.beta * choices.mu.entropy()
+        pi.entropy()
+        + choices.running * choices.ending.entropy()
+        + choices.beta * choices.mu.entropy()
     )
     return choices.values, log_prob, entropy

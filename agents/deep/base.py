@@ -113,7 +113,14 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trained", "_rng", "_usage", "_starts", "_totals"]
+        return [
+            *super()._excluded_save_params(),
+            "_trained",
+            "_rng",
+            "_usage",
+            "_starts",
+            "_totals",
+        ]
 
     def learn(
         self,
@@ -130,7 +137,11 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         total_timesteps = check.integer("total_timesteps", total_timesteps, 0)
         resets = reset_num_timesteps or self._last_obs is None
         total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name or type(self).__name__, progress_bar
+            total_timesteps,
+            callback,
+            reset_num_timesteps,
+            tb_log_name or type(self).__name__,
+            progress_bar,
         )
         if resets:
             self._last_option = np.full(self.n_envs, self.n_options)
@@ -157,7 +168,9 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         """Learn from one rollout."""
         raise NotImplementedError
 
-    def _after_step(self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any) -> None:
+    def _after_step(
+        self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any
+    ) -> None:
         """See each step of the envs, before `_last_obs` moves on."""
 
     @torch.inference_mode()
@@ -174,7 +187,9 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
             observations = each(np.array, self._last_obs)
             features = policy.features(obs_as_tensor(observations, self.device))
             last_option = self._last_option
-            actions, state = policy.decide(features, last_option, policy.allowed(observations), self._stream)
+            actions, state = policy.decide(
+                features, last_option, policy.allowed(observations), self._stream
+            )
             clipped_actions = policy.to_env(actions)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += n_envs
@@ -182,7 +197,11 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
             seen.append(observations)
             steps.append((actions, last_option, state.option, state.switched, rewards.copy()))
             self._after_step(state.option, observations, rewards, dones, infos, new_obs)
-            self._last_obs, self._last_episode_starts, self._last_option = new_obs, dones, state.option
+            self._last_obs, self._last_episode_starts, self._last_option = (
+                new_obs,
+                dones,
+                state.option,
+            )
             if np.count_nonzero(dones):
                 self._last_option = np.where(dones, self.n_options, state.option)
                 self._update_info_buffer(infos, dones)
@@ -191,17 +210,25 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
                     next_row[t * n_envs + e] = -1
                     if infos[e].get("TimeLimit.truncated"):
                         next_row[t * n_envs + e] = size + n_envs + len(finals)
-                        finals.append(each(lambda x: np.array(x)[None], infos[e]["terminal_observation"]))
+                        finals.append(
+                            each(lambda x: np.array(x)[None], infos[e]["terminal_observation"])
+                        )
             callback.update_locals(locals())
             if not callback.on_step():
                 return None
         stacked = each(lambda *parts: np.concatenate(parts), *seen, self._last_obs, *finals)
-        action, last_option, option, switched, reward = map(np.concatenate, zip(*steps, strict=True))
+        action, last_option, option, switched, reward = map(
+            np.concatenate, zip(*steps, strict=True)
+        )
         if not np.isfinite(reward).all():
-            raise ValueError(f"env returned a NaN or infinite reward before step {self.num_timesteps}")
+            raise ValueError(
+                f"env returned a NaN or infinite reward before step {self.num_timesteps}"
+            )
         self._usage += np.bincount(option, minlength=self.n_options)
         self._starts += np.count_nonzero(switched), np.count_nonzero(last_option == self.n_options)
-        return Rollout(stacked, action, last_option, option, switched, reward.astype(np.float32), next_row)
+        return Rollout(
+            stacked, action, last_option, option, switched, reward.astype(np.float32), next_row
+        )
 
     @property
     def _has_modes(self) -> bool:
@@ -215,7 +242,9 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         features = self.policy.features(observations)
         return self.policy.network.act(features), self.policy.network.judge(features)
 
-    def _estimates(self, outputs: Sequence[torch.Tensor], observations: Any, cost: float) -> Estimates:
+    def _estimates(
+        self, outputs: Sequence[torch.Tensor], observations: Any, cost: float
+    ) -> Estimates:
         actor, critic = map(to_numpy, outputs)
         return self.policy.estimates(actor, critic, observations, cost)
 
@@ -230,7 +259,10 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         miss += (float(errors @ errors) - len(errors) * miss) / count
         self._moments = [count, mean, variance, miss]
         # The scale also covers the errors, or level targets would be out of a small step's reach.
-        network, scale = self.policy.network, max(math.sqrt(max(variance, miss, 0)), 0.01 * abs(mean), 0.01)
+        network, scale = (
+            self.policy.network,
+            max(math.sqrt(max(variance, miss, 0)), 0.01 * abs(mean), 0.01),
+        )
         if max(abs(mean - network.value_shift), abs(scale - network.value_scale)) > 0.1 * scale:
             network.rescale_values(mean, scale)
 
@@ -241,7 +273,17 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         actor, critic = map(to_numpy, outputs)
         gradients = [np.zeros_like(actor), np.zeros_like(critic)]
         scratch = np.empty((4, actor.shape[1]))
-        ascent(batch, rows, actor, critic, coefficients, gradients[0], gradients[1], scratch, self._totals)
+        ascent(
+            batch,
+            rows,
+            actor,
+            critic,
+            coefficients,
+            gradients[0],
+            gradients[1],
+            scratch,
+            self._totals,
+        )
         for gradient in gradients:
             gradient *= -1 / len(rows)
         return gradients
@@ -286,7 +328,9 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
             for o, share in enumerate(self._usage / steps):
                 record(f"options/usage_{o}", share)
         if weight := self._totals[0]:
-            record("train/value_loss", self._totals[1] / weight * self.policy.network.value_scale**2)
+            record(
+                "train/value_loss", self._totals[1] / weight * self.policy.network.value_scale**2
+            )
             record("train/approx_kl", self._totals[2] / weight)
             record("train/clip_fraction", self._totals[3] / weight)
         record("train/n_updates", self._n_updates, exclude="tensorboard")

@@ -100,8 +100,12 @@ class DQNOC(OptionAlgorithm):
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = replay_buffer_kwargs or {}
         self.optimize_memory_usage = optimize_memory_usage
-        self.target_update_interval = check.integer("target_update_interval", target_update_interval)
-        self._exploration = Exploration(exploration_initial_eps, exploration_final_eps, exploration_fraction)
+        self.target_update_interval = check.integer(
+            "target_update_interval", target_update_interval
+        )
+        self._exploration = Exploration(
+            exploration_initial_eps, exploration_final_eps, exploration_fraction
+        )
         self.ent_coef = check.number("ent_coef", ent_coef, 0)
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
         self.normalize_values = normalize_values
@@ -152,7 +156,9 @@ class DQNOC(OptionAlgorithm):
         self.logger.record("rollout/exploration_rate", self.policy.epsilon)
         return super().collect_rollout(callback)
 
-    def _after_step(self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any) -> None:
+    def _after_step(
+        self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any
+    ) -> None:
         normalizer = self._vec_normalize_env
         if normalizer is not None:
             observations, rewards = self._last_original_obs, normalizer.get_original_reward()
@@ -175,8 +181,14 @@ class DQNOC(OptionAlgorithm):
         critic = to_numpy(self.target.network.judge(self.target.features(arrived)))
         self.target.epsilon = self.policy.epsilon
         u = self.target.estimates(actor, critic, arrived, 0.0).u
-        option, reward, done = (to_numpy(x)[:, 0] for x in (sample.actions, sample.rewards, sample.dones))
-        return sample.observations, option, reward + self.gamma * (1 - done) * u[np.arange(len(u)), option]
+        option, reward, done = (
+            to_numpy(x)[:, 0] for x in (sample.actions, sample.rewards, sample.dones)
+        )
+        return (
+            sample.observations,
+            option,
+            reward + self.gamma * (1 - done) * u[np.arange(len(u)), option],
+        )
 
     def _update(self, rollout: Rollout | None) -> None:
         """Take a step for the critic on replay and, in the same pass, for the options on `rollout`."""
@@ -184,13 +196,19 @@ class DQNOC(OptionAlgorithm):
         observations, option, target = self._replay()
         if rollout is not None:
             fresh = obs_as_tensor(rollout.observations, self.device)
-            observations = each(lambda a, b: torch.cat([a, b.reshape(-1, *a.shape[1:])]), fresh, observations)
+            observations = each(
+                lambda a, b: torch.cat([a, b.reshape(-1, *a.shape[1:])]), fresh, observations
+            )
         outputs = self._outputs(observations)
         if rollout is None:
             gradients = [np.zeros(output.shape, dtype=np.float32) for output in outputs]
         else:
-            estimates = self._estimates([x.detach()[: -len(option)] for x in outputs], rollout.observations, 0.0)
-            batch = make_batch(self.policy, rollout, estimates, gamma=self.gamma, trace=0.0, cost=0.0)
+            estimates = self._estimates(
+                [x.detach()[: -len(option)] for x in outputs], rollout.observations, 0.0
+            )
+            batch = make_batch(
+                self.policy, rollout, estimates, gamma=self.gamma, trace=0.0, cost=0.0
+            )
             coefficients = Coefficients(
                 margin=self.deliberation_cost,
                 advantage_scale=1 / network.value_scale,
@@ -201,7 +219,9 @@ class DQNOC(OptionAlgorithm):
                 learn_mu=False,
             )
             batch = batch._replace(target=network.standardised(batch.target))
-            gradients = self._gradients(outputs, batch, np.arange(len(rollout.reward)), coefficients)
+            gradients = self._gradients(
+                outputs, batch, np.arange(len(rollout.reward)), coefficients
+            )
         replayed = np.arange(-len(option), 0), option
         error = to_numpy(outputs[1])[replayed] - network.standardised(target)
         gradients[1][replayed] = error.clip(-1, 1) / len(option)  # The Huber loss, as in DQN.
@@ -210,7 +230,10 @@ class DQNOC(OptionAlgorithm):
             self._track_values(target, error * network.value_scale)
 
     def train(self, rollout: Rollout) -> None:
-        if self.replay_buffer.size() * self.n_envs <= self.learning_starts and not self.replay_buffer.full:
+        if (
+            self.replay_buffer.size() * self.n_envs <= self.learning_starts
+            and not self.replay_buffer.full
+        ):
             return
         for step in range(len(rollout.reward) if self.gradient_steps < 0 else self.gradient_steps):
             self._update(None if step else rollout)

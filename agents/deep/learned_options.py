@@ -31,7 +31,9 @@ class _NetworkOption(RandomPolicy):
 
     def sample(self, observation: Any, uniform: Callable[[], float]) -> Any:
         stream, option = np.array([uniform() * 2**53], dtype=np.uint64), np.array([self.o])
-        return self.policy.to_env(self.policy.choose_actions(self._row(observation), option, stream, False))[0]
+        return self.policy.to_env(
+            self.policy.choose_actions(self._row(observation), option, stream, False)
+        )[0]
 
     def probabilities(self, observation: Any) -> NDArray[np.float64]:
         policies, _ = self.policy.network.split(self._row(observation).astype(np.float64))
@@ -44,10 +46,14 @@ class _NetworkOption(RandomPolicy):
         return bool(self.policy.allowed(self._tensors(observation))[0, self.o])
 
 
-def learned_options(policy: OptionCriticPolicy, normalizer: VecNormalize | None = None) -> list[Option]:
+def learned_options(
+    policy: OptionCriticPolicy, normalizer: VecNormalize | None = None
+) -> list[Option]:
     """Copy a policy's options. Further training does not change the copy."""
     snapshot = copy.deepcopy(policy, {id(policy.optimizer): None}).cpu().eval()
     normalizer = copy.deepcopy(normalizer)
     parts = [_NetworkOption(snapshot, normalizer, o) for o in range(policy.n_options)]
     masked = policy.initiation is not None
-    return [Option(p, p.termination, p.initiation if masked else None, f"learned {p.o}") for p in parts]
+    return [
+        Option(p, p.termination, p.initiation if masked else None, f"learned {p.o}") for p in parts
+    ]

@@ -99,7 +99,9 @@ def log_likelihood(
         return float(log_p[int(action[0])])
     total, size = 0.0, len(action)
     for k in range(size):
-        total -= 0.5 * ((action[k] - policy[k]) * math.exp(-policy[size + k])) ** 2 + policy[size + k]
+        total -= (
+            0.5 * ((action[k] - policy[k]) * math.exp(-policy[size + k])) ** 2 + policy[size + k]
+        )
     return total
 
 
@@ -127,7 +129,9 @@ def ascent(
         row = rows[i]
         action = batch.action[row]
         first = batch.option[row] * width
-        taken = log_likelihood(batch.old_actor[row, first : first + width], action, c.continuous, log_p)
+        taken = log_likelihood(
+            batch.old_actor[row, first : first + width], action, c.continuous, log_p
+        )
         for o in range(n):
             weight = batch.weight[row, o]
             if weight == 0 and c.diversity == 0:

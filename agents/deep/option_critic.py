@@ -35,8 +35,19 @@ class OptionCritic(OptionAlgorithm):
     RELATIVE_COST = 0.5
     ROLLOUT_SIZE = 512
     PRESETS = {
-        "thesis": {"n_options": 8, "deliberation_cost": 0.01, "ent_coef": 0.01, "learning_rate": 2.5e-4},
-        "ppo": {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64, "n_epochs": 10, "gae_lambda": 0.95},
+        "thesis": {
+            "n_options": 8,
+            "deliberation_cost": 0.01,
+            "ent_coef": 0.01,
+            "learning_rate": 2.5e-4,
+        },
+        "ppo": {
+            "learning_rate": 3e-4,
+            "n_steps": 2048,
+            "batch_size": 64,
+            "n_epochs": 10,
+            "gae_lambda": 0.95,
+        },
     }
 
     def __init__(
@@ -78,7 +89,9 @@ class OptionCritic(OptionAlgorithm):
         self.batch_size = check.integer("batch_size", batch_size)
         self.n_epochs = check.integer("n_epochs", n_epochs)
         self.gae_lambda = check.number("gae_lambda", gae_lambda, 0, 1)
-        self.clip_range = clip_range if callable(clip_range) else check.positive("clip_range", clip_range)
+        self.clip_range = (
+            clip_range if callable(clip_range) else check.positive("clip_range", clip_range)
+        )
         self.normalize_advantage = normalize_advantage
         self.ent_coef = check.number("ent_coef", ent_coef, 0)
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
@@ -124,14 +137,18 @@ class OptionCritic(OptionAlgorithm):
         self._track_values(batch.target[running], advantages)
         # It shrinks slowly, so that a rollout without rewards is not magnified into noise.
         self._advantage_spread = max(float(advantages.std()), 0.95 * self._advantage_spread)
-        usage = (np.bincount(rollout.option, minlength=self.n_options) + 1) / (len(advantages) + self.n_options)
+        usage = (np.bincount(rollout.option, minlength=self.n_options) + 1) / (
+            len(advantages) + self.n_options
+        )
         bonus = -self.usage_ent_coef * self._advantage_spread * np.log(usage)
         batch.option_advantage[:] += bonus - batch.old_mu @ bonus[:, None]
         if self.normalize_advantage and len(advantages) > 1:
             batch.advantage[:] -= advantages.mean()
         return batch._replace(target=self.policy.network.standardised(batch.target)), Coefficients(
             margin=cost,
-            advantage_scale=1 / max(self._advantage_spread, 1e-8) if self.normalize_advantage else 1.0,
+            advantage_scale=1 / max(self._advantage_spread, 1e-8)
+            if self.normalize_advantage
+            else 1.0,
             clip_range=float(FloatSchedule(self.clip_range)(self._current_progress_remaining)),
             value=self.vf_coef,
             policy_entropy=self.ent_coef,
@@ -146,9 +163,13 @@ class OptionCritic(OptionAlgorithm):
         batch, coefficients = self._prepare(rollout, tensors)
         size = len(rollout.reward)
         for _ in range(self.n_epochs):
-            for rows in np.array_split(self._rng.permutation(size), max(size // self.batch_size, 1)):
+            for rows in np.array_split(
+                self._rng.permutation(size), max(size // self.batch_size, 1)
+            ):
                 index = torch.from_numpy(rows).to(self.device)
-                outputs = self._outputs(each(lambda x, index=index: x.index_select(0, index), tensors))
+                outputs = self._outputs(
+                    each(lambda x, index=index: x.index_select(0, index), tensors)
+                )
                 weight, _, divergence, _ = self._totals.tolist()
                 gradients = self._gradients(outputs, batch, rows, coefficients)
                 divergence = (self._totals[2] - divergence) / (self._totals[0] - weight)

@@ -132,7 +132,11 @@ class OptionCriticPolicy(BasePolicy):
     def _extractor_for(space: spaces.Space[Any]) -> type[BaseFeaturesExtractor]:
         if isinstance(space, spaces.Dict):
             return CombinedExtractor
-        return NatureCNN if is_image_space(space) and sorted(space.shape or ())[1] >= 36 else FlattenExtractor
+        return (
+            NatureCNN
+            if is_image_space(space) and sorted(space.shape or ())[1] >= 36
+            else FlattenExtractor
+        )
 
     def seed_predict(self, seed: int) -> None:
         """Seed the choices of `predict`."""
@@ -162,14 +166,18 @@ class OptionCriticPolicy(BasePolicy):
         else:
             mask = self.initiation[observations.reshape(-1)]
         if not (some := mask.any(axis=1)).all():
-            raise ValueError(f"no option can start at the observation {observations[some.argmin()]}")
+            raise ValueError(
+                f"no option can start at the observation {observations[some.argmin()]}"
+            )
         return mask
 
     @property
     def _epsilon(self) -> float:
         return acting.LEARNED if self.epsilon is None else float(self.epsilon)
 
-    def estimates(self, actor: NDArray[Any], critic: NDArray[Any], observations: Any, cost: float) -> Estimates:
+    def estimates(
+        self, actor: NDArray[Any], critic: NDArray[Any], observations: Any, cost: float
+    ) -> Estimates:
         """Read the network's output rows, for a deliberation cost that counts in the values."""
         out, network = np.empty((5, len(actor), self.n_options)), self.network
         shift, scale, allowed = network.value_shift, network.value_scale, self.allowed(observations)
@@ -182,7 +190,9 @@ class OptionCriticPolicy(BasePolicy):
         """Return a row for each env: an action's index, or an unclipped Box action."""
         continuous, width = self.network.continuous, actor.shape[1] // self.n_options - 1
         action = np.empty((len(option), width // 2 if continuous else 1), dtype=np.float32)
-        acting.choose_actions(actor, option, continuous, stream, deterministic, np.empty(width), action)
+        acting.choose_actions(
+            actor, option, continuous, stream, deterministic, np.empty(width), action
+        )
         return action
 
     def to_env(self, actions: NDArray[np.float32]) -> NDArray[Any]:
@@ -208,7 +218,9 @@ class OptionCriticPolicy(BasePolicy):
         survival = np.zeros(len(option)) if survival is None else np.array(survival, dtype=float)
         if acting.terminate(actor, n, option, survival, stream, deterministic, switched):
             critic, mu = to_numpy(network.judge(features)), np.empty(n)
-            acting.choose_options(critic, allowed, self._epsilon, switched, stream, deterministic, mu, option)
+            acting.choose_options(
+                critic, allowed, self._epsilon, switched, stream, deterministic, mu, option
+            )
         action = self.choose_actions(actor, option, stream, deterministic)
         return action, OptionState(option, switched, survival)
 
@@ -217,7 +229,11 @@ class OptionCriticPolicy(BasePolicy):
         return rows.astype(self.action_space.dtype)
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
     ) -> tuple[NDArray[Any], OptionState]:
         """Return actions, and the `state` to pass back in. Without it, options are chosen afresh."""
         if self.training:
@@ -239,7 +255,12 @@ class OptionCriticPolicy(BasePolicy):
                     last_option = np.where(starts, self.n_options, last_option)
             survival = None if state is None else state[2]
             actions, state = self.decide(
-                features, last_option, self.allowed(tensors), self.stream, bool(deterministic), survival
+                features,
+                last_option,
+                self.allowed(tensors),
+                self.stream,
+                bool(deterministic),
+                survival,
             )
         if self.augmented:
             clipped = self.to_env(actions) if self.network.continuous else actions
@@ -264,7 +285,9 @@ class OptionCriticPolicy(BasePolicy):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Return (terminate, option, action) rows, their states' values and log-probabilities."""
         features, last_option = self._augmented_features(obs)
-        decision = self.decide(features, to_numpy(last_option), self._everywhere, self.stream, deterministic)
+        decision = self.decide(
+            features, to_numpy(last_option), self._everywhere, self.stream, deterministic
+        )
         actions = torch.as_tensor(self._joined(*decision), device=features.device)
         values, log_prob, _ = augmented.evaluate(self.network, features, last_option, actions)
         return actions, values, log_prob

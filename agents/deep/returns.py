@@ -91,7 +91,9 @@ def _all_errors(
             own = log_likelihood(policies[i, o], action[i], continuous, scratch)
             later = u[j, o] if j >= 0 else 0.0
             if traced:
-                later += traced * ((1 - beta[j, o]) * weight[j, o] * error[j, o] + beta[j, o] * chosen)
+                later += traced * (
+                    (1 - beta[j, o]) * weight[j, o] * error[j, o] + beta[j, o] * chosen
+                )
             weight[i, o] = math.exp(min(own - taken, 0.0))
             error[i, o] = reward[i] + gamma * later - q[i, o]
 
@@ -118,6 +120,27 @@ def make_batch(
         )  # fmt: skip
     else:
         _errors(
-            r.option, r.switched, r.reward, r.next_row, e.q, e.u, gamma, trace, cost, cut, weight, error
+            r.option,
+            r.switched,
+            r.reward,
+            r.next_row,
+            e.q,
+            e.u,
+            gamma,
+            trace,
+            cost,
+            cut,
+            weight,
+            error,
         )
-    return Batch(r.action, r.last_option, r.option, weight, error, e.q[:n] + error, e.advantage, e.actor, e.mu)
+    return Batch(
+        r.action,
+        r.last_option,
+        r.option,
+        weight,
+        error,
+        e.q[:n] + error,
+        e.advantage,
+        e.actor,
+        e.mu,
+    )

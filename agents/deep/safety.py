@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,7 +20,9 @@ FORMAT_VERSION = 1
 def check_observation_space(space: spaces.Space[Any]) -> None:
     """Refuse the observation spaces on which SB3 crashes or is silently wrong."""
     for part in space.spaces.values() if isinstance(space, spaces.Dict) else [space]:
-        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        if not isinstance(
+            part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+        ):
             raise ValueError(
                 "env must have a Box, Discrete, MultiDiscrete or MultiBinary observation space, or "
                 f"a flat Dict of them, got {type(part).__name__}; use FlattenObservation or "
@@ -50,7 +49,11 @@ class SafeAlgorithm(BaseAlgorithm):
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """Save to a zip file. If that fails, an earlier file of the same name stays whole."""
-        self.saved_as = {"format": FORMAT_VERSION, "agent": [c.__name__ for c in type(self).__mro__], "notes": self.notes}
+        self.saved_as = {
+            "format": FORMAT_VERSION,
+            "agent": [c.__name__ for c in type(self).__mro__],
+            "notes": self.notes,
+        }
         if not isinstance(path, str | os.PathLike):
             super().save(path, exclude, include)
             return

@@ -48,7 +48,9 @@ class SMDPAlgorithm(SafeAlgorithm):
         wrapped = SafeAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         if not wrapped.has_attr("smdp"):
             raise ValueError("env must be wrapped in gym_options.wrappers.SMDPWrapper")
-        return wrapped if is_vecenv_wrapped(wrapped, PrimitiveMonitor) else PrimitiveMonitor(wrapped)
+        return (
+            wrapped if is_vecenv_wrapped(wrapped, PrimitiveMonitor) else PrimitiveMonitor(wrapped)
+        )
 
     def _read_wrapper(self, gamma: float | None) -> None:
         """Take over the wrapper's settings. A `gamma` from elsewhere must agree with them."""
@@ -57,11 +59,22 @@ class SMDPAlgorithm(SafeAlgorithm):
         specs = self.env.get_attr("smdp")
         gammas = {spec.gamma for spec in specs} | ({gamma} - {None})
         if len(gammas) > 1:
-            raise ValueError(f"gamma comes from the SMDPWrapper and must be one value, got {gammas}")
+            raise ValueError(
+                f"gamma comes from the SMDPWrapper and must be one value, got {gammas}"
+            )
         self.smdp, self.gamma = specs[0], specs[0].gamma
-        self._sees_wrapper = self.smdp.observation_space == self.env.get_attr("observation_space")[0]
+        self._sees_wrapper = (
+            self.smdp.observation_space == self.env.get_attr("observation_space")[0]
+        )
 
-    def _setup_learn(self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *more: Any, **named: Any) -> Any:
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        reset_num_timesteps: bool = True,
+        *more: Any,
+        **named: Any,
+    ) -> Any:
         if self.env is None:
             raise ValueError("env is missing: pass it to load, or call set_env")
         self._read_wrapper(self.gamma)
@@ -81,10 +94,14 @@ class SMDPAlgorithm(SafeAlgorithm):
         if action_masks is not None or not self.smdp.initiations.tests:
             return None if action_masks is None else np.asarray(action_masks, dtype=bool)
         if not self._sees_wrapper:
-            raise ValueError("predict needs action_masks, since a wrapper changes the options' observations")
+            raise ValueError(
+                "predict needs action_masks, since a wrapper changes the options' observations"
+            )
         if self._vec_normalize_env is not None:
             observation = self._vec_normalize_env.unnormalize_obs(observation)
         if not self.policy.is_vectorized_observation(observation):
             return self.smdp.initiations(each(lambda x: np.asarray(x)[()], observation)) > 0
         n = len(next(iter(observation.values())) if isinstance(observation, dict) else observation)
-        return np.array([self.smdp.initiations(each(lambda x, i=i: x[i], observation)) > 0 for i in range(n)])
+        return np.array(
+            [self.smdp.initiations(each(lambda x, i=i: x[i], observation)) > 0 for i in range(n)]
+        )

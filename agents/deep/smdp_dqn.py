@@ -56,10 +56,20 @@ class SMDPDQN(SMDPAlgorithm, DQN):  # type: ignore[misc]
     """
 
     def __init__(
-        self, policy: Any, env: Any, *, gamma: float | None = None, _init_setup_model: bool = True, **settings: Any
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        _init_setup_model: bool = True,
+        **settings: Any,
     ) -> None:
         # Options' values can be a hundredth apart, so the step size must fall for the best to show.
-        defaults: dict[str, Any] = {"learning_rate": LinearSchedule(1e-3, 1e-5, 1), "buffer_size": 100_000, "batch_size": 64}
+        defaults: dict[str, Any] = {
+            "learning_rate": LinearSchedule(1e-3, 1e-5, 1),
+            "buffer_size": 100_000,
+            "batch_size": 64,
+        }
         defaults |= {"target_update_interval": 250, "exploration_fraction": 0.2}
         super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
         check.choice("n_steps", self.n_steps, [1])
@@ -95,15 +105,24 @@ class SMDPDQN(SMDPAlgorithm, DQN):  # type: ignore[misc]
         actions = np.where(True if masks is None else masks, scores, -np.inf).argmax(axis=1)
         return actions if batched else actions[0]
 
-    def _sample_action(self, learning_starts: int, action_noise: Any = None, n_envs: int = 1) -> Any:
+    def _sample_action(
+        self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
+    ) -> Any:
         assert self.env is not None
-        masks = np.array(self.env.env_method("action_masks")) if self.smdp.initiations.tests else None
+        masks = (
+            np.array(self.env.env_method("action_masks")) if self.smdp.initiations.tests else None
+        )
         epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
         actions = self._choose(self._last_obs, masks, epsilon)
         return actions, actions
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, action_masks: Any = None
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> Any:
         """Choose among the options that can start at `observation`, or among `action_masks`."""
         self.policy.set_training_mode(False)
@@ -117,13 +136,17 @@ class SMDPDQN(SMDPAlgorithm, DQN):  # type: ignore[misc]
         for _ in range(gradient_steps):
             sample = buffer.sample(batch_size, env=self._vec_normalize_env)
             with torch.no_grad():
-                later = self.q_net_target(sample.next_observations).masked_fill(~buffer.next_masks, -math.inf)
+                later = self.q_net_target(sample.next_observations).masked_fill(
+                    ~buffer.next_masks, -math.inf
+                )
                 later = later.amax(dim=1, keepdim=True).nan_to_num(neginf=0.0)
                 target = sample.rewards + (1 - sample.dones) * sample.discounts * later
             q = self.q_net(sample.observations).gather(1, sample.actions.long())
             loss = torch.nn.functional.smooth_l1_loss(q, target)
             if not math.isfinite(loss.item()):
-                raise ValueError(f"the loss is NaN or infinite at step {self.num_timesteps}; lower learning_rate")
+                raise ValueError(
+                    f"the loss is NaN or infinite at step {self.num_timesteps}; lower learning_rate"
+                )
             self.policy.optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)

@@ -19,7 +19,9 @@ class _Discounted(RolloutBuffer):
 
     def reset(self) -> None:
         super().reset()
-        self.discounts, self.cut_off = np.zeros((2, self.buffer_size, self.n_envs), dtype=np.float32)
+        self.discounts, self.cut_off = np.zeros(
+            (2, self.buffer_size, self.n_envs), dtype=np.float32
+        )
 
     def compute_returns_and_advantage(self, last_values: torch.Tensor, dones: np.ndarray) -> None:
         later = np.vstack([self.values[1:], last_values.numpy(force=True).reshape(1, -1)])
@@ -46,7 +48,13 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
     """
 
     def __init__(
-        self, policy: Any, env: Any, *, gamma: float | None = None, _init_setup_model: bool = True, **settings: Any
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        _init_setup_model: bool = True,
+        **settings: Any,
     ) -> None:
         defaults = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
         super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
@@ -72,7 +80,12 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
                     buffer.cut_off[buffer.pos, e] = self.policy.predict_values(final).item()
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False, action_masks: Any = None
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> Any:
         """Choose among the options that can start at `observation`, or among `action_masks`."""
         masks = self._masks(observation, action_masks)

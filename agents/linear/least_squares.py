@@ -39,7 +39,12 @@ class _LeastSquares(ActingAgent):
         if features is None:
             raise ValueError("features must be given; see gym_options.features")
         super().__init__(env, features, seed)
-        self._configure(options=self._give(options), features=self.inputs.features, mu=self._table("mu", mu), gamma=gamma)
+        self._configure(
+            options=self._give(options),
+            features=self.inputs.features,
+            mu=self._table("mu", mu),
+            gamma=gamma,
+        )
         self._memory()
 
     def _memory(self) -> moments.Memory:
@@ -85,12 +90,18 @@ class LOEM(_LeastSquares):
     def model(self, option: int | None = None) -> Models:
         """Return b and F of one option, or of following `mu` for one option."""
         m = self.memory
-        blocks = slice(None) if option is None else [check.integer("option", option, 0, self.n_choices - 1)]
+        blocks = (
+            slice(None)
+            if option is None
+            else [check.integer("option", option, 0, self.n_choices - 1)]
+        )
         outer, onward, paid = (sums[blocks].sum(axis=0) for sums in (m.outer, m.onward, m.paid))
         fit = _solve(outer, np.column_stack([paid, onward]))
         return Models(fit[:, 0], fit[:, 1:].T)
 
-    def plan(self, observations: Any = None, tol: float = 1e-10, max_iterations: int = 100_000) -> Floats:
+    def plan(
+        self, observations: Any = None, tol: float = 1e-10, max_iterations: int = 100_000
+    ) -> Floats:
         """Return the theta where theta . phi = b . phi + theta . F phi, by repeating that backup.
 
         With a batch of `observations`, plan for control: back up the best option that can start at
@@ -98,20 +109,33 @@ class LOEM(_LeastSquares):
         """
         if observations is None:
             b, F = self.model()
-            fit, allowed, rewards, onward = np.eye(len(b)), np.ones((1, 1), dtype=bool), b[None], F.T[None]
+            fit, allowed, rewards, onward = (
+                np.eye(len(b)),
+                np.ones((1, 1), dtype=bool),
+                b[None],
+                F.T[None],
+            )
         else:
             batch = self.inputs.batch(observations)[0]
             phi = self.inputs.reader(batch)(np.eye(self.inputs.rows))
             models = [self.model(o) for o in range(self.n_choices)]
             fit, allowed = np.linalg.pinv(phi), self._allowed(batch).T
-            rewards, onward = np.array([phi @ b for b, _ in models]), np.array([phi @ F.T for _, F in models])
+            rewards, onward = (
+                np.array([phi @ b for b, _ in models]),
+                np.array([phi @ F.T for _, F in models]),
+            )
         theta, change = np.zeros(self.inputs.rows), np.inf
         for _ in range(check.integer("max_iterations", max_iterations)):
-            theta, old = fit @ np.where(allowed, rewards + onward @ theta, -np.inf).max(axis=0), theta
+            theta, old = (
+                fit @ np.where(allowed, rewards + onward @ theta, -np.inf).max(axis=0),
+                theta,
+            )
             if (change := np.abs(theta - old).max()) <= check.positive("tol", tol):
                 return theta
             if change > 1e100:
-                raise ValueError("the weights diverged in planning; learn longer, or use other features")
+                raise ValueError(
+                    "the weights diverged in planning; learn longer, or use other features"
+                )
         from gym_options.planning.chains import not_converged
 
         raise not_converged("planning with the linear models", change, tol)
@@ -120,4 +144,6 @@ class LOEM(_LeastSquares):
         if self.live is not None:
             return np.array([self.live.executor.initiations(x) for x in batch]) > 0
         sets = None if self.given is None else self.given.initiation
-        return np.ones((1, 1), dtype=bool) if sets is None else rows(sets, self.inputs.states(batch))
+        return (
+            np.ones((1, 1), dtype=bool) if sets is None else rows(sets, self.inputs.states(batch))
+        )

@@ -37,7 +37,9 @@ class _LinearOption(RandomPolicy):
 class LinearOptionCritic(OptionCriticAgent):
     """`TabularOptionCritic` with features. Step sizes are in units of 1 / |phi|^2."""
 
-    def __init__(self, env: gym.Env[Any, Any] | str, features: Any, n_options: int = 4, **settings: Any) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any] | str, features: Any, n_options: int = 4, **settings: Any
+    ) -> None:
         if features is None:
             raise ValueError("features must be given; see gym_options.features")
         super().__init__(env, features, n_options, **settings)
@@ -55,4 +57,7 @@ class LinearOptionCritic(OptionCriticAgent):
         snapshot._arrays = copy.deepcopy(self._arrays)
         parts = [_LinearOption(snapshot, o) for o in range(self.n_choices)]
         given = self.settings["policies"]
-        return [Option(p, p.termination, given and given[p.o].initiation, f"learned {p.o}") for p in parts]
+        return [
+            Option(p, p.termination, given and given[p.o].initiation, f"learned {p.o}")
+            for p in parts
+        ]

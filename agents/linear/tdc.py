@@ -69,5 +69,7 @@ class SMDPTDC(TDAgent):
 class TDC(SMDPTDC):
     """TDC: `SMDPTDC` on the primitive actions, with `policy` as the one to evaluate."""
 
-    def __init__(self, env: gym.Env[Any, Any] | str, features: Any, *, policy: Any = None, **settings: Any) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any] | str, features: Any, *, policy: Any = None, **settings: Any
+    ) -> None:
         super().__init__(env, features=features, **{"mu": policy, **settings, "options": None})

@@ -9,7 +9,26 @@ from gym_options._encoding import Floats, Ints
 from gym_options._jit import inline
 from gym_options._sampling import Stream, categorical
 from gym_options.agents.rules.choices import (
-    ACTION, DIVERGED, HUGE, OPTION, START, STEP, TERMINATED, X, act, bar_given, decayed, draw_option, ends, epsilon_greedy, greatest, greet, lift, raise_level, start, take,
+    ACTION,
+    DIVERGED,
+    HUGE,
+    OPTION,
+    START,
+    STEP,
+    TERMINATED,
+    X,
+    act,
+    bar_given,
+    decayed,
+    draw_option,
+    ends,
+    epsilon_greedy,
+    greatest,
+    greet,
+    lift,
+    raise_level,
+    start,
+    take,
 )
 from gym_options.agents.rules.weights import add, look, row_of, u64, value, values
 
@@ -51,7 +70,11 @@ def q_learning(m: QMemory, s: int, reward: float, event: int, stream: Stream) ->
         if not abs(reward + top) < HUGE:
             return DIVERGED
         gamma, rate = m.gamma * (event != TERMINATED), decayed(m.rate, m.now, m.decay)
-        pi, beta, arrived = row_of(m.by_action, last)[action], row_of(m.given.termination, s), m.q[u64(s)]
+        pi, beta, arrived = (
+            row_of(m.by_action, last)[action],
+            row_of(m.given.termination, s),
+            m.q[u64(s)],
+        )
         q, q_u = m.q[last], m.q_u[last, action * u64(n) :]
         for o in range(n):
             step = rate * (reward + gamma * (arrived[o] + beta[o] * (top - arrived[o])) - q_u[o])
@@ -106,12 +129,21 @@ def pair_td(m: PairMemory, observation: Any, reward: float, event: int, stream: 
             add(m.phi, m.q, m.queue[0, 0], m.queue[0, 1], decayed(m.rate, m.now, m.decay) * delta)
             waiting -= 1
             for k in range(waiting):
-                m.queue[k, 0], m.queue[k, 1], m.rewards[k] = m.queue[k + 1, 0], m.queue[k + 1, 1], m.rewards[k + 1]
+                m.queue[k, 0], m.queue[k, 1], m.rewards[k] = (
+                    m.queue[k + 1, 0],
+                    m.queue[k + 1, 1],
+                    m.rewards[k + 1],
+                )
     if event >= TERMINATED:
         return 0
     if ended:
         start(m.now, drawn)
-    m.queue[waiting, 0], m.queue[waiting, 1], m.queue[n, 0], m.now[X] = x, m.now[OPTION], waiting + 1, x
+    m.queue[waiting, 0], m.queue[waiting, 1], m.queue[n, 0], m.now[X] = (
+        x,
+        m.now[OPTION],
+        waiting + 1,
+        x,
+    )
     return act(m.given, observation, m.now, stream)
 
 
@@ -138,7 +170,11 @@ def model_td(m: ModelMemory, s: int, reward: float, event: int, stream: Stream) 
         for o in range(m.models.shape[1]):
             step = min(rate * row_of(m.given.policy, last)[o, action], 1.0)
             if step:
-                beta, model, later = row_of(m.given.termination, s)[o], m.models[last, o], m.models[s, o]
+                beta, model, later = (
+                    row_of(m.given.termination, s)[o],
+                    m.models[last, o],
+                    m.models[s, o],
+                )
                 for j in range(len(model)):
                     model[j] += step * (gamma * (1 - beta) * later[j] - model[j])
                 model[s] += step * gamma * beta

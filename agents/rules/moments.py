@@ -7,7 +7,20 @@ from typing import Any, NamedTuple
 from gym_options._encoding import Floats, Ints
 from gym_options._jit import inline
 from gym_options._sampling import Stream
-from gym_options.agents.rules.choices import DIVERGED, HUGE, OPTION, START, STEP, TERMINATED, X, act, draw_option, ends, gather, start
+from gym_options.agents.rules.choices import (
+    DIVERGED,
+    HUGE,
+    OPTION,
+    START,
+    STEP,
+    TERMINATED,
+    X,
+    act,
+    draw_option,
+    ends,
+    gather,
+    start,
+)
 from gym_options.agents.rules.weights import look
 
 

@@ -26,7 +26,22 @@ from gym_options._encoding import Floats, Ints
 from gym_options._jit import inline
 from gym_options._sampling import Stream, categorical, sigmoid, softmax, uniform
 from gym_options.agents.rules.choices import (
-    ACTION, DIVERGED, HUGE, OPTION, START, STEP, TERMINATED, X, bar_given, epsilon_greedy, greatest, greet, lift, raise_level, STARTS, take,
+    ACTION,
+    DIVERGED,
+    HUGE,
+    OPTION,
+    START,
+    STARTS,
+    STEP,
+    TERMINATED,
+    X,
+    bar_given,
+    epsilon_greedy,
+    greatest,
+    greet,
+    lift,
+    raise_level,
+    take,
 )
 from gym_options.agents.rules.weights import add, look, row_of, u64, value, values
 
@@ -87,7 +102,9 @@ class Memory(NamedTuple):
 
 
 @inline
-def _policy(view: Any, given: Any, m: Memory, observation: Any, x: int, option: int, out: Floats) -> None:
+def _policy(
+    view: Any, given: Any, m: Memory, observation: Any, x: int, option: int, out: Floats
+) -> None:
     if given is not None:
         values(None, row_of(given.policy, observation), option, 0, out)
     elif view is None:
@@ -125,14 +142,25 @@ def _limited(m: Memory, advantage: float, scale: float) -> float:
 
 
 @inline
-def _improve(m: Memory, option: int, pi: Floats, target: float, sampled: float, weight: float, scale: float) -> None:
+def _improve(
+    m: Memory, option: int, pi: Floats, target: float, sampled: float, weight: float, scale: float
+) -> None:
     """Update one option's critic and policy at the last state."""
     view, last, action, first = m.phi, m.now[X], m.now[ACTION], option * len(pi)
     q = value(view, m.q, last, option)
     estimate, baseline = sampled if m.advantage == AUGMENTED else target, q
     if m.advantage == ACTION_VALUE:
-        add(view, m.q_u, last, first + action, m.critic_rate * (target - value(view, m.q_u, last, first + action)))
-        estimate, baseline = value(view, m.q_u, last, first + action), q + m.critic_step * weight * (target - q)
+        add(
+            view,
+            m.q_u,
+            last,
+            first + action,
+            m.critic_rate * (target - value(view, m.q_u, last, first + action)),
+        )
+        estimate, baseline = (
+            value(view, m.q_u, last, first + action),
+            q + m.critic_step * weight * (target - q),
+        )
     step = m.policy_rate * weight * _limited(m, estimate - baseline * m.baseline, scale)
     for a in range(len(pi)):
         add(view, m.policy, last, first + a, step * ((a == action) - pi[a]))
@@ -173,10 +201,18 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     scale = 1 / m.spread[0] if m.normalize else 1.0
     margin, beta = m.margin + m.relative_margin * m.spread[0], _beta(view, m, x, running)
     ended = (event == START) | (uniform(stream) < beta)
-    chosen = categorical(mu, stream) if m.mu.shape[1] else epsilon_greedy(usable, top, m.epsilon, stream)
+    chosen = (
+        categorical(mu, stream) if m.mu.shape[1] else epsilon_greedy(usable, top, m.epsilon, stream)
+    )
     option = chosen if ended else running
     for o in range(m.mu.shape[1]):
-        add(view, m.mu, x, o, (ended and event != TERMINATED) * m.mu_rate * mu[o] * _limited(m, q[o] - v, scale))
+        add(
+            view,
+            m.mu,
+            x,
+            o,
+            (ended and event != TERMINATED) * m.mu_rate * mu[o] * _limited(m, q[o] - v, scale),
+        )
 
     if event != START:
         gamma, cost, action = m.gamma * (event != TERMINATED), m.counted * margin, m.now[ACTION]
@@ -185,7 +221,9 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
         if not abs(delta) < HUGE:
             return DIVERGED
         m.spread[0] += SPREAD_RATE * (abs(delta) + 1e-300 - m.spread[0])
-        _improve(m, running, pi, target, reward + gamma * (q[u64(option)] - cost * ended), 1.0, scale)
+        _improve(
+            m, running, pi, target, reward + gamma * (q[u64(option)] - cost * ended), 1.0, scale
+        )
         m.stale[0], m.stale[1] = m.now[X], running
         if (x == m.now[X]) & (option == running):
             _note_policy(view, m, x, option * n_actions, n_actions)
@@ -193,7 +231,9 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
             if o != running:
                 _policy(view, m.given, m, m.now[X], m.now[X], o, other_pi)
                 target = reward + gamma * (q[o] - _beta(view, m, x, o) * (q[o] - v + cost))
-                _improve(m, o, other_pi, target, target, min(other_pi[action] / pi[action], 1.0), scale)
+                _improve(
+                    m, o, other_pi, target, target, min(other_pi[action] / pi[action], 1.0), scale
+                )
                 _note_policy(view, m, m.now[X], o * n_actions, n_actions)
         if event != TERMINATED:
             step = -beta * (1 - beta) * _limited(m, q[u64(running)] - v + margin, scale)

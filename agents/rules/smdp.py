@@ -17,9 +17,36 @@ from gym_options._encoding import Floats, Ints
 from gym_options._jit import inline
 from gym_options._sampling import Stream
 from gym_options.agents.rules.choices import (
-    DIVERGED, HUGE, OPTION, START, STEP, TERMINATED, TRUNCATED, X, act, bar_given, decayed, draw_option, ends, epsilon_greedy, gather, greatest, greet, lift, raise_level, start,
+    DIVERGED,
+    HUGE,
+    OPTION,
+    START,
+    STEP,
+    TERMINATED,
+    X,
+    act,
+    bar_given,
+    decayed,
+    draw_option,
+    ends,
+    epsilon_greedy,
+    gather,
+    greatest,
+    greet,
+    lift,
+    raise_level,
+    start,
 )
-from gym_options.agents.rules.weights import add, fade, look, mark, row_of, traced_add, traced_value, value, values
+from gym_options.agents.rules.weights import (
+    add,
+    fade,
+    look,
+    mark,
+    traced_add,
+    traced_value,
+    value,
+    values,
+)
 
 
 class Memory(NamedTuple):
@@ -45,7 +72,9 @@ class Memory(NamedTuple):
 
 
 @inline
-def _update(m: Memory, column: int, x: int, next_column: int, later: float, discount: float, rho: float) -> bool:
+def _update(
+    m: Memory, column: int, x: int, next_column: int, later: float, discount: float, rho: float
+) -> bool:
     last = m.now[X]
     delta = m.sums[0] + discount * later - value(m.phi, m.theta, last, column)
     if not abs(delta) < HUGE:
@@ -54,7 +83,10 @@ def _update(m: Memory, column: int, x: int, next_column: int, later: float, disc
     mark(m.phi, m.trace, last, column, m.theta.shape[1])
     traced_add(m.phi, m.trace, m.theta, last, column, rate * rho * delta)
     if m.correction_rate:
-        ahead, here = traced_value(m.phi, m.trace, m.w, last, column), value(m.phi, m.w, last, column)
+        ahead, here = (
+            traced_value(m.phi, m.trace, m.w, last, column),
+            value(m.phi, m.w, last, column),
+        )
         add(m.phi, m.theta, x, next_column, -rate * rho * discount * (1 - m.trace_decay) * ahead)
         rate = decayed(m.correction_rate, m.now, m.decay)
         traced_add(m.phi, m.trace, m.w, last, column, rate * rho * delta)
@@ -88,7 +120,15 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
         if event != START:
             later = m.scores[backed] if ended else kept
             discount = 0.0 if event == TERMINATED else m.sums[1]
-            if not _update(m, running, x, backed if ended else running, later if discount else 0.0, discount, 1.0):
+            if not _update(
+                m,
+                running,
+                x,
+                backed if ended else running,
+                later if discount else 0.0,
+                discount,
+                1.0,
+            ):
                 return DIVERGED
         fade(m.trace, m.sums[1] * m.trace_decay * (event == STEP and option == backed))
         if event >= TERMINATED:

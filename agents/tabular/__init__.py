@@ -2,6 +2,22 @@
 
 from gym_options.agents.tabular.control import IntraOptionQLearning, QLearning, Sarsa, SMDPQLearning
 from gym_options.agents.tabular.option_critic import ActorCritic, TabularOptionCritic
-from gym_options.agents.tabular.prediction import TD, AugmentedTD, IntraOptionModelLearning, IntraOptionTD
+from gym_options.agents.tabular.prediction import (
+    TD,
+    AugmentedTD,
+    IntraOptionModelLearning,
+    IntraOptionTD,
+)
 
-__all__ = ["TD", "ActorCritic", "AugmentedTD", "IntraOptionModelLearning", "IntraOptionQLearning", "IntraOptionTD", "QLearning", "SMDPQLearning", "Sarsa", "TabularOptionCritic"]
+__all__ = [
+    "TD",
+    "ActorCritic",
+    "AugmentedTD",
+    "IntraOptionModelLearning",
+    "IntraOptionQLearning",
+    "IntraOptionTD",
+    "QLearning",
+    "SMDPQLearning",
+    "Sarsa",
+    "TabularOptionCritic",
+]

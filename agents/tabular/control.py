@@ -75,7 +75,9 @@ class Sarsa(QLearning):
 class SMDPQLearning(_ValueLearning):
     """Q-learning that updates an option when it ends, towards R + gamma^k max Q (thesis 3.4)."""
 
-    def __init__(self, env: gym.Env[Any, Any] | str, options: Sequence[Option], **settings: Any) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any] | str, options: Sequence[Option], **settings: Any
+    ) -> None:
         super().__init__(env, [] if options is None else options, **settings)
 
 

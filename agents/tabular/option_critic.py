@@ -66,7 +66,10 @@ class TabularOptionCritic(OptionCriticAgent):
     @property
     def options(self) -> TabularOptions:
         """A copy of the learned options."""
-        states, firsts = np.arange(self.inputs.rows), {"first_state": self.inputs.first, "first_action": self.first_action}
+        states, firsts = (
+            np.arange(self.inputs.rows),
+            {"first_state": self.inputs.first, "first_action": self.first_action},
+        )
         policy, termination = self._policies(np.asarray, states), self._beta(np.asarray, states)
         return TabularOptions(policy, termination, self._allowed(states), **firsts)  # type: ignore[arg-type]
 

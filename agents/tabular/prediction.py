@@ -143,14 +143,26 @@ class IntraOptionModelLearning(ActingAgent):
         self._give(None)
         behaviour = self._table("behaviour", behaviour)
         if len(missed := np.argwhere(options.policy.any(axis=1) & (behaviour == 0))):
-            raise ValueError(f"behaviour never takes an option's action {missed[0, 1]} in state {missed[0, 0]}")
-        self._configure(options=options, behaviour=behaviour, power=check.number("power", power, 0, 1), gamma=gamma)
+            raise ValueError(
+                f"behaviour never takes an option's action {missed[0, 1]} in state {missed[0, 0]}"
+            )
+        self._configure(
+            options=options,
+            behaviour=behaviour,
+            power=check.number("power", power, 0, 1),
+            gamma=gamma,
+        )
         self._memory()
 
     def _memory(self) -> intra_option.ModelMemory:
         c, n = self.settings, self.inputs.rows
-        models, visits = self._array("models", n, len(c["options"]), n + 1), self._array("visits", n, dtype=np.int64)
-        return intra_option.ModelMemory(self._modelled, c["behaviour"], models, visits, self._now(1), self.gamma, c["power"])
+        models, visits = (
+            self._array("models", n, len(c["options"]), n + 1),
+            self._array("visits", n, dtype=np.int64),
+        )
+        return intra_option.ModelMemory(
+            self._modelled, c["behaviour"], models, visits, self._now(1), self.gamma, c["power"]
+        )
 
     def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
         return rows(self.memory.behaviour, states)

@@ -4,4 +4,11 @@ from gym_options.discovery.graphs import bottleneck_options, bottlenecks, eigeno
 from gym_options.discovery.hallways import hallway_options, hallways
 from gym_options.discovery.subgoals import subgoal_options
 
-__all__ = ["bottleneck_options", "bottlenecks", "eigenoptions", "hallway_options", "hallways", "subgoal_options"]
+__all__ = [
+    "bottleneck_options",
+    "bottlenecks",
+    "eigenoptions",
+    "hallway_options",
+    "hallways",
+    "subgoal_options",
+]

@@ -50,9 +50,16 @@ def eigenoptions(mdp: FiniteMDP, n: int) -> TabularOptions:
     for i in range(n):
         e = vectors[:, constant + i // 2]
         e = e / e[np.abs(e).argmax()] * (-1) ** i
-        columns = (mdp.probability, 1), (mdp.next_state, 0), (e[mdp.next_state] - e[source], 0), (mdp.terminated, 1)
+        columns = (
+            (mdp.probability, 1),
+            (mdp.next_state, 0),
+            (e[mdp.next_state] - e[source], 0),
+            (mdp.terminated, 1),
+        )
         p, arrived, reward, ends = (np.insert(column, firsts, stop) for column, stop in columns)
-        best = solve(FiniteMDP(mdp.n_actions + 1, indptr, p, arrived, reward, ends, gamma=0.99), tol=1e-10)
+        best = solve(
+            FiniteMDP(mdp.n_actions + 1, indptr, p, arrived, reward, ends, gamma=0.99), tol=1e-10
+        )
         going = (best.policy > 0) & (best.values > 1e-9)
         policy = np.where(going[:, None], np.eye(mdp.n_actions)[best.policy - 1], 1 / mdp.n_actions)
         parts.append((policy, ~going, going, f"eigenvector {i // 2 + 1}{'+-'[i % 2]}"))
@@ -69,7 +76,9 @@ def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
     graph = _undirected(mdp)
     n = check.integer("n", n, 1, mdp.n_states)
     sources = None if mdp.n_states <= EXACT_BETWEENNESS else SOURCES
-    scores = networkx.betweenness_centrality(networkx.from_scipy_sparse_array(graph), sources, seed=0)
+    scores = networkx.betweenness_centrality(
+        networkx.from_scipy_sparse_array(graph), sources, seed=0
+    )
     score = np.array([scores[s] for s in range(mdp.n_states)])
     peak = score >= (graph @ diags_array(score)).max(axis=1).toarray().ravel() * (1 - 1e-12)
     rank = score + (peak & (score > 0))

@@ -17,7 +17,9 @@ from gym_options.options import TabularOptions
 def _grid(env: gym.Env[Any, Any]) -> Any:
     grid = getattr(env, "unwrapped", None)
     if not hasattr(grid, "model_with"):
-        raise ValueError(f"env must be a grid, got {env!r}; use bottleneck_options for other worlds")
+        raise ValueError(
+            f"env must be a grid, got {env!r}; use bottleneck_options for other worlds"
+        )
     return grid
 
 
@@ -27,11 +29,17 @@ def _gaps(floor: Mask, max_width: int) -> Mask:
     width = np.bincount(runs.ravel())[runs] * floor
     padded = np.pad(width, ((1, 1), (0, 0)))
     above, below = padded[:-2], padded[2:]
-    passes = (width <= max_width) & (np.minimum(above, below) >= width) & (np.maximum(above, below) > width)
+    passes = (
+        (width <= max_width)
+        & (np.minimum(above, below) >= width)
+        & (np.maximum(above, below) > width)
+    )
     return np.asarray(floor & (np.bincount(runs[~passes], minlength=count + 1)[runs] == 0))
 
 
-def _rooms_and_hallways(layout: Any, max_width: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+def _rooms_and_hallways(
+    layout: Any, max_width: int
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
     """Return each state's room and hallway (0 for none), and the (room, hallway) pairs that touch."""
     floor = ~layout.walls
     doors = np.zeros_like(floor)
@@ -46,7 +54,9 @@ def _rooms_and_hallways(layout: Any, max_width: int) -> tuple[NDArray[Any], NDAr
         # A gap with one room on both sides, as beside a pillar, is no hallway.
         doors[floor] &= np.bincount(pairs[:, 1], minlength=hallway.max() + 1)[hallway] > 1
     if not len(pairs):
-        raise ValueError(f"the map has no hallway: no gap of at most max_width={max_width} joins two rooms")
+        raise ValueError(
+            f"the map has no hallway: no gap of at most max_width={max_width} joins two rooms"
+        )
     return room, hallway, pairs
 
 
@@ -69,5 +79,7 @@ def hallway_options(env: gym.Env[Any, Any], max_width: int = 2) -> TabularOption
         inside, target = room == r, hallway == h
         starts = (inside | np.isin(hallway, pairs[pairs[:, 0] == r, 1])) & ~target
         policy = reaching_policy(mdp, starts, inside, target, inside.sum())
-        parts.append((policy, ~inside, starts, f"room {r - 1} to {grid.layout.cell(target.argmax())}"))
+        parts.append(
+            (policy, ~inside, starts, f"room {r - 1} to {grid.layout.cell(target.argmax())}")
+        )
     return stacked(parts)

@@ -27,7 +27,9 @@ def state_graph(mdp: FiniteMDP) -> csr_array:
     return csr_array((np.ones(possible.sum()), edges), shape=(mdp.n_states,) * 2).sign()
 
 
-def reaching_policy(mdp: FiniteMDP, acting: Mask, inside: Mask, target: Mask, depth: float) -> NDArray[Any]:
+def reaching_policy(
+    mdp: FiniteMDP, acting: Mask, inside: Mask, target: Mask, depth: float
+) -> NDArray[Any]:
     """Return `policy[s, a]` that reaches `target` soon and surely, without leaving `inside`.
 
     It is planned for the states `acting`, at most `depth` steps away, and uniform elsewhere.
@@ -52,7 +54,9 @@ def reaching_policy(mdp: FiniteMDP, acting: Mask, inside: Mask, target: Mask, de
 def stacked(parts: list[tuple[NDArray[Any], NDArray[Any], Mask, str]]) -> TabularOptions:
     """Join (policy, termination, initiation, name) of single options."""
     policy, termination, initiation, names = zip(*parts, strict=True)
-    return TabularOptions(np.stack(policy, 1), np.stack(termination, 1), np.stack(initiation, 1), names)
+    return TabularOptions(
+        np.stack(policy, 1), np.stack(termination, 1), np.stack(initiation, 1), names
+    )
 
 
 def subgoal_options(mdp: FiniteMDP, goals: Iterable[Any]) -> TabularOptions:
@@ -66,7 +70,9 @@ def subgoal_options(mdp: FiniteMDP, goals: Iterable[Any]) -> TabularOptions:
     check.fits_in_memory("the table of options", mdp.n_states, len(goals), mdp.n_actions)
     for goal in goals:
         target = np.zeros(mdp.n_states, dtype=bool)
-        target[[check.integer("a goal state", s, 0, mdp.n_states - 1) for s in np.ravel(goal).tolist()]] = True
+        target[
+            [check.integer("a goal state", s, 0, mdp.n_states - 1) for s in np.ravel(goal).tolist()]
+        ] = True
         steps = steps_to(graph, target)
         inside = np.isfinite(steps) & ~target
         if not inside.any():

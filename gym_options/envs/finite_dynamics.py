@@ -41,7 +41,10 @@ class FiniteWorld(NamedTuple):
 
 
 def finite_world(
-    models: Sequence[FiniteMDP], later_model: Any = (0,), change_after: int = 2**62, cells: Any = None
+    models: Sequence[FiniteMDP],
+    later_model: Any = (0,),
+    change_after: int = 2**62,
+    cells: Any = None,
 ) -> FiniteWorld:
     """Lay out models for the kernels, with one copy for each entry of `later_model`."""
 
@@ -74,7 +77,9 @@ def grid_world(grid: GridWorld, copies: int = 0) -> tuple[FiniteWorld, list[tupl
     """Return the world of a grid, or of independent copies of it, and the goals of each model."""
     move = grid.pending_move(copies)
     if move is None:
-        return finite_world([grid.mdp], [0] * max(copies, 1), cells=grid.layout.cells), [grid.goal_states]
+        return finite_world([grid.mdp], [0] * max(copies, 1), cells=grid.layout.cells), [
+            grid.goal_states
+        ]
     later, index = np.unique(move[1], return_inverse=True)
     check.fits_in_memory(
         "a model for each moved goal", len(later), len(grid.mdp.reward), itemsize=50,

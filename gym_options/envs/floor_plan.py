@@ -33,7 +33,11 @@ class FloorPlan:
     def __init__(self, source: MapSource) -> None:
         rows = [line.strip().upper() for line in map_lines(source) if line.strip()]
         width = len(rows[0]) if rows else 0
-        if len(rows) % 2 == 0 or width % 2 == 0 or not 3 <= min(len(rows), width) <= max(len(rows), width) <= 2 * MAX_SIDE + 1:
+        if (
+            len(rows) % 2 == 0
+            or width % 2 == 0
+            or not 3 <= min(len(rows), width) <= max(len(rows), width) <= 2 * MAX_SIDE + 1
+        ):
             raise ValueError(
                 f"layout must have an odd number, from 3 to {2 * MAX_SIDE + 1}, of rows and of "
                 f"columns, got {len(rows)} and {width}"
@@ -44,7 +48,9 @@ class FloorPlan:
             for j, mark in enumerate(row):
                 allowed = f"{COLOURS}S*" if i % 2 and j % 2 else "+|-# "
                 if mark not in allowed:
-                    raise ValueError(f"layout has {mark!r} at row {i}, column {j}; use one of {allowed!r} there")
+                    raise ValueError(
+                        f"layout has {mark!r} at row {i}, column {j}; use one of {allowed!r} there"
+                    )
         marks: NDArray[Any] = np.array([list(row) for row in rows])
         if (marks == "S").sum() != 1 or not (marks == "*").any():
             raise ValueError("layout must have one start, S, and at least one goal cell, *")
@@ -58,7 +64,9 @@ class FloorPlan:
         cells, blocked = marks[::-1].T[1::2, 1::2], blocked[::-1].T
         self.width, self.height = cells.shape
         self.goal = cells == "*"
-        self.colour = np.select([cells == "G", (cells == "Y") | (cells == "S"), cells == "B"], [1, 2, 3], 0)
+        self.colour = np.select(
+            [cells == "G", (cells == "Y") | (cells == "S"), cells == "B"], [1, 2, 3], 0
+        )
         sides = blocked[:-1:2, 1::2], blocked[2::2, 1::2], blocked[1::2, :-1:2], blocked[1::2, 2::2]
         self.walls = np.stack(sides, axis=2)
         self.start: tuple[float, float] = tuple((np.argwhere(cells == "S")[0] + 0.5).tolist())
@@ -66,6 +74,9 @@ class FloorPlan:
     def pose(self, start: Any) -> tuple[float, float, int]:
         """Check a start (x, y, heading in radians); return it with the heading in 30 degree turns."""
         x, y, heading = check.array("start", start, (3,)).tolist()
-        if not (0 < x < self.width - 1e-4 and 0 < y < self.height - 1e-4) or self.goal[int(x), int(y)]:
+        if (
+            not (0 < x < self.width - 1e-4 and 0 < y < self.height - 1e-4)
+            or self.goal[int(x), int(y)]
+        ):
             raise ValueError(f"start {start} must be on the floor and outside the goal")
         return x, y, round(heading / (np.pi / 6)) % 12

@@ -210,7 +210,10 @@ class GridWorld(ViewedEnv):
         rows = self._rows.setdefault(self.state, {})
         if action not in rows:
             first, end = self.mdp.indptr[4 * self.state + action :][:2]
-            rows[action] = self.mdp.cumulative[first:end].tolist(), self.mdp.outcomes(self.state, action)
+            rows[action] = (
+                self.mdp.cumulative[first:end].tolist(),
+                self.mdp.outcomes(self.state, action),
+            )
         return rows[action]
 
     def _refill(self) -> list[float]:

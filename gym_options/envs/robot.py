@@ -100,7 +100,9 @@ class ColoredRooms(ViewedEnv):
         reward, terminated = self._move(self._world, action, self._stream)
         if self.option_viewer is not None:
             sent_home = reward > 0 and not terminated
-            (self.option_viewer.jump if sent_home else self.option_viewer.advance)(self._state[:3].tolist())
+            (self.option_viewer.jump if sent_home else self.option_viewer.advance)(
+                self._state[:3].tolist()
+            )
         return self._state.copy(), reward, terminated, False, {}
 
     def new_viewer(self) -> Viewer:

@@ -60,7 +60,9 @@ def begin(world: RobotWorld, i: int, stream: Stream) -> None:
 
 
 @inline
-def _slide(cells: NDArray[np.uint8], x: float, y: float, dx: float, dy: float) -> tuple[float, float]:
+def _slide(
+    cells: NDArray[np.uint8], x: float, y: float, dx: float, dy: float
+) -> tuple[float, float]:
     """Move along (dx, dy) cell by cell. A wall stops the motion across it, and only that."""
     column, row, east, north = int(x), int(y), int(dx > 0), int(dy > 0)
     # When each axis next meets a cell border, as a share of the move.
@@ -72,7 +74,10 @@ def _slide(cells: NDArray[np.uint8], x: float, y: float, dx: float, dy: float) -
         else:
             wall = cells[column, row] >> (2 + north) & 1
             row, next_y = row + (2 * north - 1) * (1 - wall), next_y + wall + 1 / abs(dy)
-    x, y = min(max(x + dx, column + GAP), column + 1 - GAP), min(max(y + dy, row + GAP), row + 1 - GAP)
+    x, y = (
+        min(max(x + dx, column + GAP), column + 1 - GAP),
+        min(max(y + dy, row + GAP), row + 1 - GAP),
+    )
     return x, y
 
 

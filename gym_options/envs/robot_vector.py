@@ -42,4 +42,6 @@ class ColoredRoomsVector(NativeVectorEnv):
 
     def _frame(self, i: int) -> Any:
         assert self.env.option_viewer is not None
-        return self.env.option_viewer.still(self.world.state[i, :3].tolist(), None, self._elapsed[i])
+        return self.env.option_viewer.still(
+            self.world.state[i, :3].tolist(), None, self._elapsed[i]
+        )

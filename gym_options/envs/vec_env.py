@@ -98,7 +98,9 @@ class VecEnvAdapter(VecEnv):
         if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
             values = base.get_attr(attr_name)
             return [values[i] for i in self._get_indices(indices)]
-        owner = base.env if isinstance(base, NativeVectorEnv) and not hasattr(base, attr_name) else base
+        owner = (
+            base.env if isinstance(base, NativeVectorEnv) and not hasattr(base, attr_name) else base
+        )
         return [getattr(owner, attr_name) for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:

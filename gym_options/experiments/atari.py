@@ -18,7 +18,15 @@ AGENTS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "OptionCritic": (
         OptionCritic,
         32,
-        {"n_options": 4, "learning_rate": 2.5e-4, "n_steps": 64, "batch_size": 512, "gae_lambda": 0.95, "clip_range": 0.1, "ent_coef": 0.01},
+        {
+            "n_options": 4,
+            "learning_rate": 2.5e-4,
+            "n_steps": 64,
+            "batch_size": 512,
+            "gae_lambda": 0.95,
+            "clip_range": 0.1,
+            "ent_coef": 0.01,
+        },
     ),
     "A2OC": (A2OC, 16, A2OC.PRESETS["thesis"]),
     "DQNOC": (DQNOC, 1, DQNOC.PRESETS["thesis"]),
@@ -43,7 +51,9 @@ def make_atari(game: str, n_envs: int = 16) -> VecEnvAdapter:
     rom = rom_name(game)
     from ale_py import AtariVectorEnv
 
-    env = AtariVectorEnv(rom, check.integer("n_envs", n_envs), autoreset_mode="SameStep", reward_clipping=False)
+    env = AtariVectorEnv(
+        rom, check.integer("n_envs", n_envs), autoreset_mode="SameStep", reward_clipping=False
+    )
     return VecEnvAdapter(env, clip_rewards=True)
 
 
@@ -60,7 +70,9 @@ class _Checkpoints(BaseCallback):
             self.games = [row for row in rows if row[0] <= start]
 
     def _on_step(self) -> bool:
-        self.games += [(self.num_timesteps, x["episode"]["r"]) for x in self.locals["infos"] if "episode" in x]
+        self.games += [
+            (self.num_timesteps, x["episode"]["r"]) for x in self.locals["infos"] if "episode" in x
+        ]
         return True
 
     def _on_rollout_start(self) -> None:
@@ -87,18 +99,32 @@ def train_atari(
 ) -> Any:
     """Train until `total_timesteps`, going on from `out/checkpoint.zip` if it is there."""
     kind, usual_envs, defaults = AGENTS[check.choice("agent", agent, AGENTS)]
-    total, every = check.integer("total_timesteps", total_timesteps), check.integer("checkpoint_every", checkpoint_every)
+    total, every = (
+        check.integer("total_timesteps", total_timesteps),
+        check.integer("checkpoint_every", checkpoint_every),
+    )
     env, checkpoint = make_atari(game, n_envs or usual_envs), Path(out) / "checkpoint.zip"
     try:
         model = kind("CnnPolicy", env, seed=seed, **{**defaults, **settings})
     except TypeError as error:
         raise ValueError(f"cannot make the agent: {error}") from None
-    manifest = {"format": 1, "game": rom_name(game), "agent": agent, "seed": seed, "settings": repr(settings)}
+    manifest = {
+        "format": 1,
+        "game": rom_name(game),
+        "agent": agent,
+        "seed": seed,
+        "settings": repr(settings),
+    }
     folder = claim_folder(out, "settings.json", manifest)
     if checkpoint.exists():
         del model
         model = kind.load(checkpoint, env, device=settings.get("device", "auto"))
     checkpoints = _Checkpoints(folder, every, model.num_timesteps)
-    model.learn(max(total - model.num_timesteps, 0), checkpoints, reset_num_timesteps=False, progress_bar=progress_bar)
+    model.learn(
+        max(total - model.num_timesteps, 0),
+        checkpoints,
+        reset_num_timesteps=False,
+        progress_bar=progress_bar,
+    )
     env.close()
     return model

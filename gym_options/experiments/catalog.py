@@ -21,7 +21,9 @@ OPTION_SETS = ("primitive", "hallway", "random", "eigen", "bottleneck")
 
 def agent_class(name: str) -> Any:
     """Find one of our agents (in any case, with or without dashes), PPO, A2C, DQN, or `module:name`."""
-    known = {n.lower(): f"gym_options.agents:{n}" for n in agents.__all__ if n != "OptionCriticPolicy"}
+    known = {
+        n.lower(): f"gym_options.agents:{n}" for n in agents.__all__ if n != "OptionCriticPolicy"
+    }
     known |= {key: f"stable_baselines3:{n}" for key, n in STOCK.items()}
     path = name if ":" in name else known.get(name.lower().replace("-", "").replace("_", ""))
     if path is None:
@@ -49,7 +51,9 @@ def make_env(env: Any, **settings: Any) -> gym.Env[Any, Any]:
     try:
         return gym.make(env, **settings)
     except (gym.error.Error, TypeError, ImportError) as error:
-        raise ValueError(f"cannot make the env {getattr(env, 'id', env)!r}: {str(error).split(' was raised')[0]}") from None
+        raise ValueError(
+            f"cannot make the env {getattr(env, 'id', env)!r}: {str(error).split(' was raised')[0]}"
+        ) from None
 
 
 def option_set(names: str, env: gym.Env[Any, Any]) -> Any:
@@ -63,7 +67,9 @@ def option_set(names: str, env: gym.Env[Any, Any]) -> Any:
         "eigen": lambda: discovery.eigenoptions(FiniteMDP.from_env(env), 8),
         "bottleneck": lambda: discovery.bottleneck_options(FiniteMDP.from_env(env), 4),
     }
-    first, *rest = (makers[check.choice("options", name, OPTION_SETS)]() for name in names.split("+"))
+    first, *rest = (
+        makers[check.choice("options", name, OPTION_SETS)]() for name in names.split("+")
+    )
     return sum(rest, first)
 
 
@@ -92,16 +98,22 @@ def wrap_for(kind: Any, env: gym.Env[Any, Any], settings: dict[str, Any]) -> gym
         return env
     from gym_options.wrappers import SMDPWrapper
 
-    return SMDPWrapper(env, _options(settings.pop("options", None), env), settings.pop("gamma", 0.99))
+    return SMDPWrapper(
+        env, _options(settings.pop("options", None), env), settings.pop("gamma", 0.99)
+    )
 
 
 def _options(given: Any, env: gym.Env[Any, Any]) -> Any:
     if given is None:
-        raise ValueError(f"this agent needs the setting options, such as hallway+primitive; the sets are {OPTION_SETS}")
+        raise ValueError(
+            f"this agent needs the setting options, such as hallway+primitive; the sets are {OPTION_SETS}"
+        )
     return option_set(given, env) if isinstance(given, str) else given
 
 
-def make_agent(kind: Any, env: gym.Env[Any, Any], seed: int | None, settings: dict[str, Any]) -> Any:
+def make_agent(
+    kind: Any, env: gym.Env[Any, Any], seed: int | None, settings: dict[str, Any]
+) -> Any:
     """Call a class or factory as `kind(env, seed=seed, **settings)`, filling in what it lacks.
 
     An SB3 class gets the policy that fits the env, a linear agent gets `default_features`, and the
@@ -110,7 +122,9 @@ def make_agent(kind: Any, env: gym.Env[Any, Any], seed: int | None, settings: di
     settings = dict(settings)
     env = wrap_for(kind, env, settings)
     parameters = inspect.signature(kind).parameters
-    needed = {name for name, parameter in parameters.items() if parameter.default is parameter.empty}
+    needed = {
+        name for name, parameter in parameters.items() if parameter.default is parameter.empty
+    }
     if "options" in needed or "options" in settings:
         settings["options"] = _options(settings.get("options"), env)
     if "features" in needed and "features" not in settings:
@@ -118,7 +132,13 @@ def make_agent(kind: Any, env: gym.Env[Any, Any], seed: int | None, settings: di
     arguments: list[Any] = [env]
     if next(iter(parameters), None) == "policy":
         shape = env.observation_space.shape
-        fitting = "MultiInputPolicy" if shape is None else "CnnPolicy" if len(shape) == 3 and sorted(shape)[1] >= 36 else "MlpPolicy"
+        fitting = (
+            "MultiInputPolicy"
+            if shape is None
+            else "CnnPolicy"
+            if len(shape) == 3 and sorted(shape)[1] >= 36
+            else "MlpPolicy"
+        )
         arguments.insert(0, settings.pop("policy", fitting))
     if "preset" in settings and hasattr(kind, "from_preset"):
         kind = functools.partial(kind.from_preset, settings.pop("preset"))

@@ -40,12 +40,16 @@ def _seed_choices(model: Any, seed: int | None) -> None:
                 owner.seed_predict(seed)  # type: ignore[union-attr]
 
 
-def _predictor(model: Any, deterministic: bool, masks: Callable[[], Any] | None) -> Callable[..., Any]:
+def _predictor(
+    model: Any, deterministic: bool, masks: Callable[[], Any] | None
+) -> Callable[..., Any]:
     masked = masks is not None and "action_masks" in inspect.signature(model.predict).parameters
 
     def predict(observation: Any, state: Any, starts: Any) -> Any:
         extra = {"action_masks": masks()} if masked and masks else {}
-        return model.predict(observation, state=state, episode_start=starts, deterministic=deterministic, **extra)
+        return model.predict(
+            observation, state=state, episode_start=starts, deterministic=deterministic, **extra
+        )
 
     return predict
 
@@ -71,7 +75,9 @@ def run_episode(
         raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
     _seed_choices(model, seed)
     semi_markov, normalize = env.has_wrapper_attr("smdp"), _normalizer(model)
-    predict = _predictor(model, deterministic, env.get_wrapper_attr("action_masks") if semi_markov else None)
+    predict = _predictor(
+        model, deterministic, env.get_wrapper_attr("action_masks") if semi_markov else None
+    )
     observations, steps, state = [env.reset(seed=seed)[0]], [], None
     for t in range(check.integer("max_steps", max_steps)):
         if getattr(env.unwrapped, "window_closed", False):
@@ -89,7 +95,9 @@ def run_episode(
             break
     kinds = None, float, np.int64, bool
     columns = (np.array([step[i] for step in steps], dtype=kind) for i, kind in enumerate(kinds))
-    return Episode(observations if env.observation_space.shape is None else np.array(observations), *columns)
+    return Episode(
+        observations if env.observation_space.shape is None else np.array(observations), *columns
+    )
 
 
 @dataclass(frozen=True)
@@ -111,7 +119,9 @@ class Score:
         return float(self.lengths.mean())
 
 
-def score(model: Any, env: Any, episodes: int = 100, deterministic: bool = False, seed: int | None = None) -> Score:
+def score(
+    model: Any, env: Any, episodes: int = 100, deterministic: bool = False, seed: int | None = None
+) -> Score:
     """Play `episodes` episodes on one env, or shared evenly over a Gymnasium or SB3 vector env."""
     episodes = check.integer("episodes", episodes)
     _seed_choices(model, seed)
@@ -123,9 +133,14 @@ def score(model: Any, env: Any, episodes: int = 100, deterministic: bool = False
         observations = env.reset(seed=seed)[0]
     else:
         env.seed(seed)
-        observations, normalize = env.reset(), (lambda observation: observation) if hasattr(env, "normalize_obs") else normalize
+        observations, normalize = (
+            env.reset(),
+            (lambda observation: observation) if hasattr(env, "normalize_obs") else normalize,
+        )
     n, predict = env.num_envs, _predictor(model, deterministic, masks)
-    idles = env.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP and isinstance(env, gym.vector.VectorEnv)
+    idles = env.metadata.get("autoreset_mode") == gym.vector.AutoresetMode.NEXT_STEP and isinstance(
+        env, gym.vector.VectorEnv
+    )
     left, totals, finished = (episodes + np.arange(n)) // n, np.zeros((n, 2)), []
     state, starts, idle = None, np.ones(n, dtype=bool), np.zeros(n, dtype=bool)
     usage, switches = np.zeros(0), 0
@@ -134,25 +149,46 @@ def score(model: Any, env: Any, episodes: int = 100, deterministic: bool = False
         observations, rewards, *ends, info = env.step(actions)
         counted, durations, chosen = (left > 0) & ~idle, np.ones(n), None
         if isinstance(info, list):
-            info = {key: np.array([x[key] for x in info]) for key in ("undiscounted_reward", "duration") if key in info[0]}
+            info = {
+                key: np.array([x[key] for x in info])
+                for key in ("undiscounted_reward", "duration")
+                if key in info[0]
+            }
         if "undiscounted_reward" in info:
-            rewards, durations, chosen = info["undiscounted_reward"], info["duration"], (actions, counted)
+            rewards, durations, chosen = (
+                info["undiscounted_reward"],
+                info["duration"],
+                (actions, counted),
+            )
         if isinstance(state, OptionState):
             chosen = state.option, state.switched
         if chosen is not None:
             steps = np.bincount(chosen[0][counted], durations[counted], len(usage))
-            usage, switches = steps + np.pad(usage, (0, len(steps) - len(usage))), switches + chosen[1][counted].sum()
+            usage, switches = (
+                steps + np.pad(usage, (0, len(steps) - len(usage))),
+                switches + chosen[1][counted].sum(),
+            )
         totals += np.column_stack([rewards, durations]) * counted[:, None]
         done = np.logical_or.reduce(ends)
         finished.append(totals[done & counted])
         totals[done], left = 0, left - (done & counted)
         starts, idle = done | idle, done & idles
     returns, lengths = np.concatenate(finished).T
-    return Score(returns, lengths.astype(np.int64), usage.sum() / switches if switches else 1.0, usage / max(usage.sum(), 1))
+    return Score(
+        returns,
+        lengths.astype(np.int64),
+        usage.sum() / switches if switches else 1.0,
+        usage / max(usage.sum(), 1),
+    )
 
 
 def record(
-    model: Any, env: gym.Env[Any, Any], path: str | Path, episodes: int = 1, seed: int | None = None, deterministic: bool = False
+    model: Any,
+    env: gym.Env[Any, Any],
+    path: str | Path,
+    episodes: int = 1,
+    seed: int | None = None,
+    deterministic: bool = False,
 ) -> list[Episode]:
     """Play episodes into a GIF or MP4 file, with a frame for every primitive step."""
     import imageio
@@ -161,7 +197,9 @@ def record(
     check.choice("env's render_mode", env.render_mode, ["rgb_array"])
     base: Any = env.unwrapped
     fps = base.metadata.get("render_fps") or 30
-    settings: dict[str, Any] = {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps}
+    settings: dict[str, Any] = (
+        {"duration": 1000 / fps, "loop": 0} if suffix == ".gif" else {"fps": fps}
+    )
     with replacing(path) as scratch, imageio.get_writer(scratch, mode="I", **settings) as writer:
 
         def filmed(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -39,10 +39,14 @@ def mean_curve(series: Iterable[Any]) -> Curve:
     return Curve(mean, mean - half, mean + half)
 
 
-def write_curves(path: str | Path, curves: Mapping[str, Curve], axis: str = "episode", unit: int = 1) -> None:
+def write_curves(
+    path: str | Path, curves: Mapping[str, Curve], axis: str = "episode", unit: int = 1
+) -> None:
     """Write the columns agent, `axis` (from 0, in steps of `unit`), mean, ci_low and ci_high."""
     rows = (
-        (name, i * unit, *point) for name, curve in curves.items() for i, point in enumerate(np.transpose(curve).tolist())
+        (name, i * unit, *point)
+        for name, curve in curves.items()
+        for i, point in enumerate(np.transpose(curve).tolist())
     )
     write_csv(path, ["agent", axis, "mean", "ci_low", "ci_high"], rows)
 
@@ -72,7 +76,9 @@ def read_block(path: Path) -> dict[int, Run]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             names = [key.removeprefix("ends.") for key in archive if key.startswith("ends.")]
-            series = {name: np.split(archive[f"values.{name}"], archive[f"ends.{name}"]) for name in names}
+            series = {
+                name: np.split(archive[f"values.{name}"], archive[f"ends.{name}"]) for name in names
+            }
             seeds = archive["seeds"].tolist()
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{path} is damaged ({error}); delete it to repeat its runs") from None
@@ -101,12 +107,19 @@ class SweepResult:
 
     def curves(self, name: str = "returns") -> dict[str, Curve]:
         """Return each agent's mean of a series."""
-        return {agent: mean_curve(self.series(agent, name)) for agent, runs in self.runs.items() if runs}
+        return {
+            agent: mean_curve(self.series(agent, name)) for agent, runs in self.runs.items() if runs
+        }
 
-    def summary(self, name: str = "returns", window: slice = slice(-100, None)) -> dict[str, tuple[float, ...]]:
+    def summary(
+        self, name: str = "returns", window: slice = slice(-100, None)
+    ) -> dict[str, tuple[float, ...]]:
         """Return each agent's (mean, ci_low, ci_high) of the runs' means over a window."""
         means = {
-            agent: mean_curve([x[window].mean(dtype=float) if len(x[window]) else np.nan] for x in self.series(agent, name))
+            agent: mean_curve(
+                [x[window].mean(dtype=float) if len(x[window]) else np.nan]
+                for x in self.series(agent, name)
+            )
             for agent, runs in self.runs.items()
             if runs
         }

@@ -73,7 +73,9 @@ class Job:
         """Make the agent once, so that a wrong setting shows before any training."""
         with contextlib.closing(self.make_env()) as env:
             try:
-                self.keeps_log = hasattr(make_agent(self.kind, env, seed, self.settings), "episode_lengths")
+                self.keeps_log = hasattr(
+                    make_agent(self.kind, env, seed, self.settings), "episode_lengths"
+                )
             except ValueError:
                 raise
             except Exception:  # Not bad input, so it is reported as the failure of its runs.
@@ -90,7 +92,9 @@ class Job:
             if self.train is not None:
                 series = self.train(agent)
             elif recorder is None:
-                episodes = {} if self.total_episodes is None else {"total_episodes": self.total_episodes}
+                episodes = (
+                    {} if self.total_episodes is None else {"total_episodes": self.total_episodes}
+                )
                 agent.learn(*([self.total_timesteps] if self.total_timesteps else []), **episodes)
                 series = {"lengths": agent.episode_lengths, "returns": agent.episode_returns}
             else:

@@ -51,9 +51,19 @@ def describe(value: Any, depth: int = 8) -> Any:
         with contextlib.suppress(OSError):
             source = inspect.getsource(value).strip()
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        plain = {n: x for n in value.__code__.co_names if isinstance(x := value.__globals__.get(n), str | int | float)}
-        return [name, hashlib.sha256(source.encode()).hexdigest()[:12], inner([cells, value.__defaults__, plain])]
-    public = {key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")}
+        plain = {
+            n: x
+            for n in value.__code__.co_names
+            if isinstance(x := value.__globals__.get(n), str | int | float)
+        }
+        return [
+            name,
+            hashlib.sha256(source.encode()).hexdigest()[:12],
+            inner([cells, value.__defaults__, plain]),
+        ]
+    public = {
+        key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")
+    }
     return [type(value).__name__, inner(public)]
 
 
@@ -64,16 +74,26 @@ def _named(agents: Any) -> dict[str, Any]:
         if len(agents) < len(listed):
             raise ValueError("agents have the same name; pass a dict of names to agents")
     check.integer("the number of agents", len(agents))
-    return {str(name): agent_class(kind) if isinstance(kind, str) else kind for name, kind in agents.items()}
+    return {
+        str(name): agent_class(kind) if isinstance(kind, str) else kind
+        for name, kind in agents.items()
+    }
 
 
-def _variants(agents: dict[str, Any], settings: Mapping[str, Any]) -> Iterable[tuple[str, Any, dict[str, Any]]]:
+def _variants(
+    agents: dict[str, Any], settings: Mapping[str, Any]
+) -> Iterable[tuple[str, Any, dict[str, Any]]]:
     """Yield a name, an agent and its settings for each combination of the listed values."""
     shared = {key: value for key, value in settings.items() if key not in agents}
     for name, kind in agents.items():
         own = shared | dict(settings.get(name, {}))
         grid = {key: value if isinstance(value, list) else [value] for key, value in own.items()}
-        check.integer(f"the number of settings for {name}", np.prod([len(x) for x in grid.values()]), 1, MAX_RUNS)
+        check.integer(
+            f"the number of settings for {name}",
+            np.prod([len(x) for x in grid.values()]),
+            1,
+            MAX_RUNS,
+        )
         for picks in itertools.product(*map(enumerate, grid.values())):
             shown = [
                 f"{key}={value if value is None or np.isscalar(value) else f'#{i}'}"
@@ -93,7 +113,9 @@ def check_workers(n_jobs: int, backend: str | None) -> None:
         try:
             from ray.util.joblib import register_ray
         except ImportError:
-            raise ValueError("backend='ray' needs Ray: install this package's cluster extra") from None
+            raise ValueError(
+                "backend='ray' needs Ray: install this package's cluster extra"
+            ) from None
         register_ray()
 
 
@@ -125,24 +147,34 @@ def sweep(
         backend: a joblib backend, or "ray" (with the `cluster` extra).
     """
     budget = {"total_timesteps": total_timesteps, "total_episodes": total_episodes}
-    budget = {key: None if value is None else check.integer(key, value) for key, value in budget.items()}
+    budget = {
+        key: None if value is None else check.integer(key, value) for key, value in budget.items()
+    }
     if train is None and not any(budget.values()):
         raise ValueError("sweep needs total_timesteps or total_episodes")
-    seeds = seeds if isinstance(seeds, Iterable) else range(check.integer("seeds", seeds, 1, MAX_RUNS))
+    seeds = (
+        seeds if isinstance(seeds, Iterable) else range(check.integer("seeds", seeds, 1, MAX_RUNS))
+    )
     seeds = sorted({check.integer("each seed", seed, 0, 2**32 - 1) for seed in seeds})
     check.integer("the number of seeds", len(seeds))
     check_workers(n_jobs, backend)
     if isinstance(env, str):
         env_id, env_settings = resolve_env(env, env_settings or {})
         if env_id in gym.registry and "gym_options" not in str(gym.spec(env_id).entry_point):
-            env = functools.partial(make_env, gym.spec(env_id))  # Workers may lack the registration.
+            env = functools.partial(
+                make_env, gym.spec(env_id)
+            )  # Workers may lack the registration.
         else:
             env = functools.partial(make_env, env_id)
     elif not callable(env):
-        raise ValueError(f"env must be an id, a map file or a function that makes an env, got {env!r}")
+        raise ValueError(
+            f"env must be an id, a map file or a function that makes an env, got {env!r}"
+        )
     maker = functools.partial(env, **env_settings or {})
     variants = list(_variants(_named(agents), settings or {}))
-    jobs = {name: Job(kind, chosen, maker, train=train, **budget) for name, kind, chosen in variants}
+    jobs = {
+        name: Job(kind, chosen, maker, train=train, **budget) for name, kind, chosen in variants
+    }
     if len(jobs) < len(variants):
         raise ValueError("settings list the same value twice")
     check.integer("the number of runs", len(jobs) * len(seeds), 1, MAX_RUNS)
@@ -153,7 +185,13 @@ def sweep(
     index = {name: i for i, name in enumerate(jobs)}
     if out is not None:
         described = [[name, describe([job.kind, job.settings])] for name, job in jobs.items()]
-        manifest = {"format": FORMAT_VERSION, "agents": described, "env": describe(maker), "train": describe(train), **budget}
+        manifest = {
+            "format": FORMAT_VERSION,
+            "agents": described,
+            "env": describe(maker),
+            "train": describe(train),
+            **budget,
+        }
         out = claim_folder(out, "sweep.json", manifest)
         for name, runs in result.runs.items():
             for path in sorted(out.glob(f"runs/{index[name]}-*.npz")):
@@ -161,8 +199,15 @@ def sweep(
             result.runs[name] = {seed: runs[seed] for seed in seeds if seed in runs}
 
     size = min(max(len(seeds) // 32, 1), 50)  # Many seeds mean short runs, which travel in blocks.
-    missing = {name: [seed for seed in seeds if seed not in runs] for name, runs in result.runs.items()}
-    blocks = [(name, jobs[name], todo[i : i + size]) for i in range(0, len(seeds), size) for name, todo in missing.items() if todo[i:]]
+    missing = {
+        name: [seed for seed in seeds if seed not in runs] for name, runs in result.runs.items()
+    }
+    blocks = [
+        (name, jobs[name], todo[i : i + size])
+        for i in range(0, len(seeds), size)
+        for name, todo in missing.items()
+        if todo[i:]
+    ]
     total, left = len(jobs) * len(seeds), sum(map(len, missing.values()))
     with tqdm(total=total, initial=total - left, unit="run", disable=not progress_bar) as bar:
         for name, runs, failures in _finished(blocks, n_jobs, backend):

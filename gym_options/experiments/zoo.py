@@ -23,14 +23,18 @@ def main() -> None:
     from rl_zoo3 import ALGOS, enjoy, train
 
     ALGOS.update(ALGORITHMS)
-    command = check.choice("the command", sys.argv.pop(1) if sys.argv[1:] else "", ["train", "enjoy"])
+    command = check.choice(
+        "the command", sys.argv.pop(1) if sys.argv[1:] else "", ["train", "enjoy"]
+    )
     if command == "enjoy":
         enjoy.enjoy()
         return
     words = [word for argument in sys.argv for word in argument.split("=")]
     algorithm = words[words.index("--algo") + 1] if "--algo" in words[:-1] else None
     with tempfile.TemporaryDirectory() as folder:
-        if algorithm in ALGORITHMS:  # The zoo reads one file for each algorithm. A later --conf-file wins.
+        if (
+            algorithm in ALGORITHMS
+        ):  # The zoo reads one file for each algorithm. A later --conf-file wins.
             file = Path(folder, f"{algorithm}.yml")
             file.write_text(yaml.safe_dump(yaml.safe_load(HYPERPARAMETERS.read_text())[algorithm]))
             sys.argv[1:1] = ["--conf-file", str(file)]

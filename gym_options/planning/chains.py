@@ -55,7 +55,9 @@ def steps_to(graph: Any, targets: NDArray[np.bool_]) -> Floats:
 
 
 def never_ends(state: Any) -> ValueError:
-    return ValueError(f"gamma = 1 needs episodes that are sure to end, but from state {state} they are not")
+    return ValueError(
+        f"gamma = 1 needs episodes that are sure to end, but from state {state} they are not"
+    )
 
 
 class Resolvent:
@@ -80,7 +82,11 @@ class Resolvent:
         if direct is None:
             direct = n <= SMALL or not mixes_fast(K)
         # The matrix is diagonally dominant, so it needs no pivoting and keeps its fill-reducing order.
-        settings: dict[str, Any] = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+        settings: dict[str, Any] = {
+            "permc_spec": "MMD_AT_PLUS_A",
+            "diag_pivot_thresh": 0,
+            "options": {"SymmetricMode": True},
+        }
         self.factors = splu(self.matrix.tocsc(), **settings) if direct else None
 
     def __call__(self, b: Floats, transpose: bool = False) -> Floats:

@@ -36,7 +36,12 @@ def _greedy(q: Floats, allowed: Floats, iterations: int) -> Solution:
 
 
 def _smdp_iteration(
-    mdp: FiniteMDP, options: TabularOptions, allowed: Floats, tol: float, max_iterations: int, follow: int
+    mdp: FiniteMDP,
+    options: TabularOptions,
+    allowed: Floats,
+    tol: float,
+    max_iterations: int,
+    follow: int,
 ) -> Solution:
     """Iterate v = max_o (b + F v). With V held, intra-option sweeps converge to b + F v."""
     solver = PairSweeps(mdp, options, mdp.gamma, mdp.expected_reward, 0.0)
@@ -97,13 +102,24 @@ def _ending(mdp: FiniteMDP, options: TabularOptions | None, mu: Floats) -> NDArr
 
 def _absorbing(mdp: FiniteMDP) -> NDArray[np.bool_]:
     stays = sparse.kron(sparse.eye_array(mdp.n_states), np.ones((mdp.n_actions, 1)), format="csr")
-    return np.asarray(mdp.transitions.multiply(stays).sum(axis=1).reshape(mdp.n_states, -1).min(axis=1) == 1)
+    return np.asarray(
+        mdp.transitions.multiply(stays).sum(axis=1).reshape(mdp.n_states, -1).min(axis=1) == 1
+    )
 
 
 def _control(
-    mdp: FiniteMDP, options: Options, tol: float, influence: Any, max_iterations: int, follow: int | None, exact: bool = False
+    mdp: FiniteMDP,
+    options: Options,
+    tol: float,
+    influence: Any,
+    max_iterations: int,
+    follow: int | None,
+    exact: bool = False,
 ) -> Solution:
-    tol, max_iterations = check.positive("tol", tol), check.integer("max_iterations", max_iterations)
+    tol, max_iterations = (
+        check.positive("tol", tol),
+        check.integer("max_iterations", max_iterations),
+    )
     exact = exact or as_mdp(mdp).gamma == 1
     if options is None:
         if influence is not None:
@@ -112,7 +128,9 @@ def _control(
             uniform = np.full(as_mdp(mdp).expected_reward.shape, 1 / mdp.n_actions)
             return _policy_iteration(mdp, None, uniform, tol, max_iterations)
         ends = bool(mdp.terminated.any())
-        return iterate(mdp.transitions, mdp.expected_reward, mdp.gamma, tol, max_iterations, follow, ends)
+        return iterate(
+            mdp.transitions, mdp.expected_reward, mdp.gamma, tol, max_iterations, follow, ends
+        )
     tables = as_tables(mdp, options)
     allowed = weights(mdp, tables, influence)
     if exact:
@@ -125,7 +143,12 @@ def _control(
 
 
 def solve(
-    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+    mdp: FiniteMDP,
+    options: Options = None,
+    tol: float = 1e-8,
+    *,
+    influence: ArrayLike | None = None,
+    max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
     """Solve by the fastest method for the problem."""
     exact = as_mdp(mdp).gamma > 0.9995 and mdp.n_states * len(options or "a") <= 20_000
@@ -133,21 +156,39 @@ def solve(
 
 
 def value_iteration(
-    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+    mdp: FiniteMDP,
+    options: Options = None,
+    tol: float = 1e-8,
+    *,
+    influence: ArrayLike | None = None,
+    max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
     """Solve by synchronous sweeps from zero. With options, one sweep backs up whole options."""
     return _control(mdp, options, tol, influence, max_iterations, 0)
 
 
 def policy_iteration(
-    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, influence: ArrayLike | None = None, max_iterations: int = 10_000
+    mdp: FiniteMDP,
+    options: Options = None,
+    tol: float = 1e-8,
+    *,
+    influence: ArrayLike | None = None,
+    max_iterations: int = 10_000,
 ) -> Solution:
     """Solve by exact evaluation and greedy improvement in turn."""
     return _control(mdp, options, tol, influence, max_iterations, None, exact=True)
 
 
 def modified_policy_iteration(
-    mdp: FiniteMDP, options: Options = None, tol: float = 1e-8, *, sweeps: int = 20, influence: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+    mdp: FiniteMDP,
+    options: Options = None,
+    tol: float = 1e-8,
+    *,
+    sweeps: int = 20,
+    influence: ArrayLike | None = None,
+    max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
     """Solve by value iteration with `sweeps` evaluation sweeps after each improvement."""
-    return _control(mdp, options, tol, influence, max_iterations, check.integer("sweeps", sweeps, 0))
+    return _control(
+        mdp, options, tol, influence, max_iterations, check.integer("sweeps", sweeps, 0)
+    )

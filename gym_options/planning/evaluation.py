@@ -20,14 +20,23 @@ LARGEST_DIRECT = 250_000
 
 
 def evaluate(
-    mdp: FiniteMDP, policy: ArrayLike, method: str = "auto", tol: float = 1e-10, max_iterations: int = MAX_SWEEPS
+    mdp: FiniteMDP,
+    policy: ArrayLike,
+    method: str = "auto",
+    tol: float = 1e-10,
+    max_iterations: int = MAX_SWEEPS,
 ) -> Floats:
     """Return `v[s]`, by a sparse factorisation ("direct") or by sweeps within `tol` ("iterative")."""
     check.choice("method", method, ["auto", "direct", "iterative"])
-    tol, max_iterations = check.positive("tol", tol), check.integer("max_iterations", max_iterations)
+    tol, max_iterations = (
+        check.positive("tol", tol),
+        check.integer("max_iterations", max_iterations),
+    )
     P, r = chain(mdp, policy)
     if mdp.gamma < 1 and (method == "iterative" or (method == "auto" and len(r) > LARGEST_DIRECT)):
-        return iterate(P, r[:, None], mdp.gamma, tol, max_iterations, None, bool(mdp.terminated.any())).values
+        return iterate(
+            P, r[:, None], mdp.gamma, tol, max_iterations, None, bool(mdp.terminated.any())
+        ).values
     direct = {"auto": None, "direct": True, "iterative": False}[method]
     return Resolvent(mdp.gamma * P, r != 0, direct=direct)(r)
 
@@ -37,11 +46,15 @@ def discounted_weighting(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
     return Resolvent(as_mdp(mdp).gamma * chain(mdp, policy)[0])(mdp.start.copy(), transpose=True)
 
 
-def successor_representation(mdp: FiniteMDP, policy: ArrayLike, states: ArrayLike | None = None) -> Floats:
+def successor_representation(
+    mdp: FiniteMDP, policy: ArrayLike, states: ArrayLike | None = None
+) -> Floats:
     """Return the rows `states` (default: all) of (I - gamma P)^-1, as a dense array."""
     n = as_mdp(mdp).n_states
     rows = np.arange(n) if states is None else check.array("states", states, (None,), 0, n - 1)
-    check.fits_in_memory("the successor representation", len(rows), n, itemsize=16, way_out="pass states")
+    check.fits_in_memory(
+        "the successor representation", len(rows), n, itemsize=16, way_out="pass states"
+    )
     starts = (rows[:, None] == np.arange(n)).astype(np.float64)
     return Resolvent(mdp.gamma * chain(mdp, policy)[0])(starts.T, transpose=True).T
 
@@ -51,7 +64,14 @@ def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
     P, n = chain(mdp, policy)[0], mdp.n_states
     ending = 1 - P.sum(axis=1)
     # Node n stands between an end and the next start, and takes no time.
-    K = csr_array(sparse.block_array([[P, csr_array((ending * (ending > LEAK))[:, None])], [csr_array(mdp.start[None]), None]]))
+    K = csr_array(
+        sparse.block_array(
+            [
+                [P, csr_array((ending * (ending > LEAK))[:, None])],
+                [csr_array(mdp.start[None]), None],
+            ]
+        )
+    )
     K.eliminate_zeros()
     count, label = csgraph.connected_components(K, connection="strong")
     source, target = (label[nodes] for nodes in K.nonzero())
@@ -84,7 +104,9 @@ def optimal_return(mdp: FiniteMDP, horizon: int) -> float:
 
 def action_values(mdp: FiniteMDP, v: Floats, gamma: float) -> Floats:
     """Return `r + gamma P v` as `[s, a]`."""
-    return np.asarray(mdp.expected_reward + gamma * (mdp.transitions @ v).reshape(-1, mdp.n_actions))
+    return np.asarray(
+        mdp.expected_reward + gamma * (mdp.transitions @ v).reshape(-1, mdp.n_actions)
+    )
 
 
 class PolicyGradient(NamedTuple):

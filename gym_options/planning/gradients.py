@@ -25,7 +25,13 @@ class OptionGradient(NamedTuple):
 
 
 def _gradient(
-    mdp: FiniteMDP, options: TabularOptions, mu: Floats, discount: float, paid: float, cost: float, margin: float
+    mdp: FiniteMDP,
+    options: TabularOptions,
+    mu: Floats,
+    discount: float,
+    paid: float,
+    cost: float,
+    margin: float,
 ) -> OptionGradient:
     """The gradient for Q = paid r + P (discount U - cost beta)."""
     pi, beta = options.policy, options.termination
@@ -34,7 +40,9 @@ def _gradient(
     v = (mu * q).sum(axis=1)
     advantage = q - v[:, None]
     later = mdp.transitions @ (discount * (q - beta * advantage) - cost * beta)
-    q_u = paid * mdp.expected_reward[:, None] + later.reshape(len(q), mdp.n_actions, -1).transpose(0, 2, 1)
+    q_u = paid * mdp.expected_reward[:, None] + later.reshape(len(q), mdp.n_actions, -1).transpose(
+        0, 2, 1
+    )
     d = system.weighting(mdp.start)
     arrivals = (system.steps.T @ d.ravel()).reshape(d.shape)
     choosing = mdp.start + discount * (arrivals * beta).sum(axis=1)
@@ -62,7 +70,9 @@ def option_gradient(
     `cost_discount`. `margin` is added to the advantage in the termination term alone, which gives
     (5.12): the direction that agents follow with `cost_discount=0`. That is not the gradient of J.
     """
-    logits = check.array("policy_logits", policy_logits, (as_mdp(mdp).n_states, None, mdp.n_actions))
+    logits = check.array(
+        "policy_logits", policy_logits, (as_mdp(mdp).n_states, None, mdp.n_actions)
+    )
     beta = expit(check.array("termination_logits", termination_logits, logits.shape[:2]))
     mu = softmax(check.array("mu_logits", mu_logits, logits.shape[:2]), axis=1)
     options, margin = TabularOptions(softmax(logits, axis=2), beta), check.number("margin", margin)
@@ -70,7 +80,10 @@ def option_gradient(
     if cost_discount in (None, mdp.gamma):
         return _gradient(mdp, options, mu, mdp.gamma, 1.0, cost, margin)
     tau = check.number("cost_discount", cost_discount, 0, 1)
-    gains, costs = _gradient(mdp, options, mu, mdp.gamma, 1.0, 0.0, margin), _gradient(mdp, options, mu, tau, 0.0, cost, 0.0)
+    gains, costs = (
+        _gradient(mdp, options, mu, mdp.gamma, 1.0, 0.0, margin),
+        _gradient(mdp, options, mu, tau, 0.0, cost, 0.0),
+    )
     return OptionGradient(*(a + b for a, b in zip(gains, costs, strict=True)))  # type: ignore[operator]
 
 
@@ -98,7 +111,9 @@ def gradient_ascent(
     means, squares = ([np.zeros_like(x) for x in logits] for _ in range(2))
     objectives = []
     for t in range(1, check.integer("steps", steps) + 1):
-        objective, *gradients = option_gradient(mdp, logits[0], logits[1], logits[2], deliberation_cost, cost_discount=cost_discount)
+        objective, *gradients = option_gradient(
+            mdp, logits[0], logits[1], logits[2], deliberation_cost, cost_discount=cost_discount
+        )
         objectives.append(objective)
         for x, mean, square, gradient in zip(logits, means, squares, gradients, strict=True):
             mean += 0.1 * (gradient - mean)

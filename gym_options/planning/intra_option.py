@@ -1,6 +1,6 @@
 """The intra-option equations (3.4), solved without forming any option model.
 
-    Q(s, o) = r(s, o) + gamma sum_s' P(s' | s, o) U(s', o)      U = (1 - beta) Q + beta (V - eta)
+Q(s, o) = r(s, o) + gamma sum_s' P(s' | s, o) U(s', o)      U = (1 - beta) Q + beta (V - eta)
 """
 
 from __future__ import annotations
@@ -21,35 +21,52 @@ from gym_options.planning.problem import Floats, mixing
 def pair_steps(mdp: FiniteMDP, options: TabularOptions) -> tuple[csr_array, Floats]:
     """Return P(s' | s, o) from pair `s * n + o` to pair `s' * n + o`, and `r[s, o]`."""
     n_states, n, n_actions = options.policy.shape
-    check.fits_in_memory("the chain of state-option pairs", mdp.transitions.nnz // n_actions, n, itemsize=96)
-    columns = np.broadcast_to(np.arange(n_states * n_actions).reshape(n_states, 1, -1), options.policy.shape)
-    acting = csr_array((options.policy.ravel(), columns.ravel(), np.arange(0, columns.size + 1, n_actions)))
+    check.fits_in_memory(
+        "the chain of state-option pairs", mdp.transitions.nnz // n_actions, n, itemsize=96
+    )
+    columns = np.broadcast_to(
+        np.arange(n_states * n_actions).reshape(n_states, 1, -1), options.policy.shape
+    )
+    acting = csr_array(
+        (options.policy.ravel(), columns.ravel(), np.arange(0, columns.size + 1, n_actions))
+    )
     P = acting @ mdp.transitions
     option = np.repeat(np.arange(n_states * n) % n, np.diff(P.indptr))
-    steps = csr_array((P.data, P.indices.astype(np.int64) * n + option, P.indptr), shape=(n_states * n,) * 2)
+    steps = csr_array(
+        (P.data, P.indices.astype(np.int64) * n + option, P.indptr), shape=(n_states * n,) * 2
+    )
     return steps, np.einsum("soa,sa->so", options.policy, mdp.expected_reward)
 
 
 class PairSystem:
     """The equations as one sparse system whose unknowns are Q, then V."""
 
-    def __init__(self, mdp: FiniteMDP, options: TabularOptions, mu: Floats, discount: float, costly: bool) -> None:
+    def __init__(
+        self, mdp: FiniteMDP, options: TabularOptions, mu: Floats, discount: float, costly: bool
+    ) -> None:
         self.shape = n_states, n = mu.shape
         self.steps, self.reward = pair_steps(mdp, options)
         beta = options.termination
         self.switches = (self.steps @ beta.ravel()).reshape(n_states, n)
         blocks = [
-            [self.steps @ sparse.diags_array(discount * (1 - beta.ravel())), self.steps @ mixing(discount * beta).T],
+            [
+                self.steps @ sparse.diags_array(discount * (1 - beta.ravel())),
+                self.steps @ mixing(discount * beta).T,
+            ],
             [mixing(mu), None],
         ]
-        rewarding = np.append((self.reward != 0) | (costly & (self.switches > 0)), np.zeros(n_states, bool))
+        rewarding = np.append(
+            (self.reward != 0) | (costly & (self.switches > 0)), np.zeros(n_states, bool)
+        )
         self.inverse = Resolvent(
             sparse.block_array(blocks), rewarding, lambda i: i // n if i < mu.size else i - mu.size
         )
 
     def values(self, reward: Floats) -> Floats:
         """Return Q for a reward `[s, o]`."""
-        return self.inverse(np.append(reward, np.zeros(len(reward))))[: reward.size].reshape(self.shape)
+        return self.inverse(np.append(reward, np.zeros(len(reward))))[: reward.size].reshape(
+            self.shape
+        )
 
     def weighting(self, start: Floats) -> Floats:
         """Return the discounted visits `d[s, o]`, when the first option is drawn from mu."""
@@ -60,7 +77,9 @@ class PairSystem:
 class PairSweeps:
     """The equations by Gauss-Seidel sweeps, in memory linear in states times options."""
 
-    def __init__(self, mdp: FiniteMDP, options: TabularOptions, gamma: float, reward: Floats, cost: float) -> None:
+    def __init__(
+        self, mdp: FiniteMDP, options: TabularOptions, gamma: float, reward: Floats, cost: float
+    ) -> None:
         check.fits_in_memory("the table of option values", mdp.n_states, len(options), itemsize=8)
         self.rows, self.gamma, self.cost = sweeps.as_rows(mdp.transitions, reward), gamma, cost
         self.order = sweep_order(mdp.transitions, mdp.expected_reward)

@@ -39,7 +39,14 @@ def _renumbered(P: csr_array, reward: Floats, order: Indices) -> Rows:
     n, n_actions = reward.shape
     rank = np.empty(n, dtype=np.uint32)
     rank[order] = np.arange(n)
-    rows = as_rows(P[(order[:, None].astype(np.int32) * n_actions + np.arange(n_actions, dtype=np.int32)).ravel()], reward[order])
+    rows = as_rows(
+        P[
+            (
+                order[:, None].astype(np.int32) * n_actions + np.arange(n_actions, dtype=np.int32)
+            ).ravel()
+        ],
+        reward[order],
+    )
     return rows._replace(indices=rank[rows.indices])
 
 
@@ -63,7 +70,9 @@ class _Policy:
     def select(self, chosen: Indices) -> None:
         sweeps.select(self.source, self.gamma, chosen, self.held, self.fold, self.rows, self.ends)
 
-    def sweep(self, v: Floats, out: Floats, first: int = 0, negligible: float = 0.0) -> tuple[float, int]:
+    def sweep(
+        self, v: Floats, out: Floats, first: int = 0, negligible: float = 0.0
+    ) -> tuple[float, int]:
         return sweeps.follow(self.rows, self.ends, v, out, first, negligible)
 
 
@@ -73,7 +82,11 @@ Round = tuple[Floats, Indices, float, float]
 
 def _plain(rows: Rows, n: int, gamma: float, follow: int) -> Iterator[Round]:
     """Synchronous sweeps from zero, with `follow` evaluation sweeps after each improvement."""
-    (v, new), chosen, policy = np.zeros((2, n)), np.empty(n, np.uint32), _Policy(rows, n, gamma, False)
+    (v, new), chosen, policy = (
+        np.zeros((2, n)),
+        np.empty(n, np.uint32),
+        _Policy(rows, n, gamma, False),
+    )
     while True:
         yield new, chosen, *sweeps.improve(rows, gamma, v, new, chosen)
         v, new = new, v
@@ -91,7 +104,9 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
     as long as that helps. Such a sweep carries about 1.7 steps' worth of a change in level.
     """
     policy, size = _Policy(rows, n, gamma, False), len(rows.reward)
-    chosen = (rows.reward.reshape(n, -1).argmax(axis=1) + np.arange(0, size, size // n)).astype(np.uint32)
+    chosen = (rows.reward.reshape(n, -1).argmax(axis=1) + np.arange(0, size, size // n)).astype(
+        np.uint32
+    )
     v, (new, before) = rows.reward[chosen], np.zeros((2, n))
     behind, rivals, drift = np.zeros(size), np.empty(size, np.uint32), 0.0
     span, shifting, leak = float(np.ptp(v)), True, 1 - gamma
@@ -138,7 +153,13 @@ def _ordered(rows: Rows, n: int, gamma: float, small: float) -> Iterator[Round]:
 
 
 def iterate(
-    P: csr_array, reward: Floats, gamma: float, tol: float, max_iterations: int, follow: int | None, ends: bool
+    P: csr_array,
+    reward: Floats,
+    gamma: float,
+    tol: float,
+    max_iterations: int,
+    follow: int | None,
+    ends: bool,
 ) -> Solution:
     """Modified policy iteration with `follow` evaluation sweeps after each improvement.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -26,18 +26,28 @@ def transition_model(going_on: csr_array, stopping: csr_array) -> csr_array:
     if not len(columns):
         return stopping
     way_out = "solve and evaluate_options do not form models"
-    check.fits_in_memory("a transition model", len(inside), len(columns), itemsize=48, way_out=way_out)
+    check.fits_in_memory(
+        "a transition model", len(inside), len(columns), itemsize=48, way_out=way_out
+    )
     solved = Resolvent(going_on[inside][:, inside], False)(stopping[inside][:, columns].toarray())
     part = csr_array(solved)
-    part = csr_array((part.data, columns[part.indices], part.indptr), shape=(len(inside), stopping.shape[1]))
+    part = csr_array(
+        (part.data, columns[part.indices], part.indptr), shape=(len(inside), stopping.shape[1])
+    )
     return csr_array(stopping + going_on[:, inside] @ part)
 
 
-def option_parts(mdp: FiniteMDP, options: TabularOptions, o: int) -> tuple[csr_array, csr_array, Floats]:
+def option_parts(
+    mdp: FiniteMDP, options: TabularOptions, o: int
+) -> tuple[csr_array, csr_array, Floats]:
     """Return an option's discounted steps that go on and that stop, and its rewards."""
     P, r = chain(mdp, options.policy[:, o])
     beta = options.termination[:, o]
-    return P @ sparse.diags_array(mdp.gamma * (1 - beta)), P @ sparse.diags_array(mdp.gamma * beta), r
+    return (
+        P @ sparse.diags_array(mdp.gamma * (1 - beta)),
+        P @ sparse.diags_array(mdp.gamma * beta),
+        r,
+    )
 
 
 class _Transitions(Sequence[csr_array]):

@@ -20,10 +20,14 @@ from gym_options.planning.models import option_models
 from gym_options.planning.problem import Floats, as_tables, weights
 
 
-def checked(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, influence: Any = None) -> tuple[TabularOptions, Floats]:
+def checked(
+    mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, influence: Any = None
+) -> tuple[TabularOptions, Floats]:
     """Return the options as tables, and mu renormalised over those that can start."""
     options = as_tables(mdp, options)
-    return options, weights(mdp, options, influence, check.policy("mu", mu, mdp.n_states, len(options)))
+    return options, weights(
+        mdp, options, influence, check.policy("mu", mu, mdp.n_states, len(options))
+    )
 
 
 def pair_values(
@@ -59,7 +63,9 @@ def interrupted(
     q = evaluate_options(mdp, options, mu, deliberation_cost=deliberation_cost)
     v = (mu * q).sum(axis=1, keepdims=True)
     worse = q < v - deliberation_cost - 1e-9 * np.abs(v)
-    return TabularOptions(options.policy, np.where(worse, 1, options.termination), options.initiation, options.names)
+    return TabularOptions(
+        options.policy, np.where(worse, 1, options.termination), options.initiation, options.names
+    )
 
 
 def augmented_mdp(
@@ -71,9 +77,13 @@ def augmented_mdp(
     check.fits_in_memory("the augmented MDP", len(mdp.reward), n, n + 1, itemsize=64)
     # Axes: outcome of the base MDP, running option, next option (the last one: no termination).
     beta = np.where(mdp.terminated[:, None], 0, options.termination[mdp.next_state])[..., None]
-    p = mdp.probability[:, None, None] * np.concatenate([beta * mu[mdp.next_state][:, None], 1 - beta], axis=2)
+    p = mdp.probability[:, None, None] * np.concatenate(
+        [beta * mu[mdp.next_state][:, None], 1 - beta], axis=2
+    )
     k, o, chosen = np.nonzero(p)
-    state, action = np.divmod(np.repeat(np.arange(len(mdp.indptr) - 1), np.diff(mdp.indptr))[k], n_actions)
+    state, action = np.divmod(
+        np.repeat(np.arange(len(mdp.indptr) - 1), np.diff(mdp.indptr))[k], n_actions
+    )
     row = (state * n + o) * n_actions + action
     order = np.argsort(row, kind="stable")
     k, o, chosen = k[order], o[order], chosen[order]
@@ -96,7 +106,9 @@ def _smdp_level(mdp: FiniteMDP, options: TabularOptions, mu: Floats, cost: float
     for model in transition:
         models.append(model)
         entries += model.nnz
-        check.fits_in_memory("the option models", entries, itemsize=24, way_out="use level='intra_option'")
+        check.fits_in_memory(
+            "the option models", entries, itemsize=24, way_out="use level='intra_option'"
+        )
     reward = reward - cost * np.stack([F.sum(axis=1) for F in models], axis=1)
     K = sum(sparse.diags_array(mu[:, o]) @ F for o, F in enumerate(models))
     b = (mu * reward).sum(axis=1)
@@ -131,7 +143,9 @@ def evaluate_options(
     options, mu = checked(mdp, options, mu, influence)
     if execution == "polling":
         policy, termination, initiation = options.tables
-        options = TabularOptions(policy, np.ones_like(termination), initiation, n_states=mdp.n_states)
+        options = TabularOptions(
+            policy, np.ones_like(termination), initiation, n_states=mdp.n_states
+        )
     elif execution == "interruption":
         options = interrupted(mdp, options, mu, eta)
     if cost_discount not in (None, mdp.gamma):

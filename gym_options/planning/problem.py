@@ -57,13 +57,17 @@ def chain(mdp: FiniteMDP, policy: ArrayLike) -> tuple[csr_array, Floats]:
     return mixing(pi) @ mdp.transitions, np.einsum("sa,sa->s", pi, mdp.expected_reward)
 
 
-def weights(mdp: FiniteMDP, options: TabularOptions, influence: ArrayLike | None, mu: Any = 1.0) -> Floats:
+def weights(
+    mdp: FiniteMDP, options: TabularOptions, influence: ArrayLike | None, mu: Any = 1.0
+) -> Floats:
     """Return mu l / sum(mu l), where the influence l is zero outside initiation sets (5.5).
 
     Terminal states need no option, so they are exempt.
     """
     shape = mdp.n_states, len(options)
-    scaled = options.initiation * (1.0 if influence is None else check.array("influence", influence, shape, 0))
+    scaled = options.initiation * (
+        1.0 if influence is None else check.array("influence", influence, shape, 0)
+    )
     scaled *= mu
     for state in np.flatnonzero(~scaled.any(axis=1)):
         if not mdp.is_final(state):

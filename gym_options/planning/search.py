@@ -47,7 +47,9 @@ def _back_up(tree: _Tree, search: int, level: int, s: int, o: int) -> None:
 
 
 @kernel
-def _roll_out(tree: _Tree, search: int, root: int, choices: NDArray[np.int64], n: int, stream: Stream) -> None:
+def _roll_out(
+    tree: _Tree, search: int, root: int, choices: NDArray[np.int64], n: int, stream: Stream
+) -> None:
     rows = tree.rows
     for _ in range(n):
         s, depth = root, 0
@@ -101,11 +103,15 @@ class RolloutSearch:
         n_states, n = reward.shape
         depth = check.integer("depth", depth, 1, 1000)
         check.fits_in_memory("the search tree", depth, n_states, n)
-        F = sparse.csr_array(sparse.vstack([sparse.csr_array(x) for x in models.transition]), dtype=float)
+        F = sparse.csr_array(
+            sparse.vstack([sparse.csr_array(x) for x in models.transition]), dtype=float
+        )
         if F.shape != (n * n_states, n_states) or not np.isfinite(F.data).all():
             raise ValueError(f"models.transition must be {n} finite {n_states} x {n_states} arrays")
         self._reward, self._F = reward, F
-        self._allowed = True if initiation is None else check.array("initiation", initiation, reward.shape) > 0
+        self._allowed = (
+            True if initiation is None else check.array("initiation", initiation, reward.shape) > 0
+        )
         guesses = np.empty((n_states, n)), np.empty(n_states)
         tables = np.empty((depth, n_states, n)), np.empty((depth, n_states))
         marks = np.zeros((depth, n_states), dtype=np.int64), np.zeros((depth, 2), dtype=np.int64)
@@ -120,18 +126,27 @@ class RolloutSearch:
 
     def set_guess(self, values: ArrayLike) -> None:
         """Replace the guess of `q[s, o]` or `v[s]`."""
-        guess, tree = check.array("values", values, self._reward.shape[: max(np.ndim(values), 1)]), self._tree
+        guess, tree = (
+            check.array("values", values, self._reward.shape[: max(np.ndim(values), 1)]),
+            self._tree,
+        )
         q = guess if guess.ndim == 2 else self._reward + (self._F @ guess).reshape(-1, len(guess)).T
         tree.guess[:] = np.where(self._allowed, q, -np.inf)
-        tree.leaf[:] = guess if guess.ndim == 1 else np.nan_to_num(tree.guess.max(axis=1), neginf=0.0)
+        tree.leaf[:] = (
+            guess if guess.ndim == 1 else np.nan_to_num(tree.guess.max(axis=1), neginf=0.0)
+        )
 
     def _roll(self, state: int, choices: NDArray[Any], n: int) -> None:
         _roll_out(self._tree, self._searches, state, choices, n, self._stream)
         self.rollouts += n
 
-    def values(self, state: int, rollouts: int | None = None, seconds: float | None = None) -> Floats:
+    def values(
+        self, state: int, rollouts: int | None = None, seconds: float | None = None
+    ) -> Floats:
         """Search until either budget is spent (default: 100 rollouts); return `q[o]` in `state`."""
-        deadline = time.perf_counter() + (math.inf if seconds is None else check.number("seconds", seconds, 0))
+        deadline = time.perf_counter() + (
+            math.inf if seconds is None else check.number("seconds", seconds, 0)
+        )
         default = 100 if seconds is None else 2**62
         limit = check.integer("rollouts", default if rollouts is None else rollouts, 0)
         tree = self._tree

@@ -61,15 +61,21 @@ class Splitting:
             return float(np.abs(np.linalg.eigvals(self._inverse(self.N.toarray()))).max())
         F = LinearOperator((n, n), matvec=lambda x: self._inverse(self.N @ x), dtype=float)
         try:
-            return float(abs(eigs(F, 1, which="LR", v0=np.ones(n), ncv=40, tol=1e-10, maxiter=1000)[0][0]))
+            return float(
+                abs(eigs(F, 1, which="LR", v0=np.ones(n), ncv=40, tol=1e-10, maxiter=1000)[0][0])
+            )
         except ArpackNoConvergence as error:
             raise ConvergenceError(f"the spectral radius did not converge: {error}") from None
 
     def step(self, values: ArrayLike) -> Floats:
         """Return M^-1 (r + N v)."""
-        return self._inverse(self.reward + self.N @ check.array("values", values, self.reward.shape))
+        return self._inverse(
+            self.reward + self.N @ check.array("values", values, self.reward.shape)
+        )
 
-    def iterate(self, tol: float = 1e-8, values: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS) -> Solution:
+    def iterate(
+        self, tol: float = 1e-8, values: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
+    ) -> Solution:
         """Repeat `step`, from `values` or zero, until the result is within `tol` of v_pi."""
         tol, stopping = check.positive("tol", tol), self.N.sum(axis=1)
         if self.mdp.gamma < 1:
@@ -77,7 +83,11 @@ class Splitting:
             horizon = contraction / (1 - contraction)
         else:
             horizon = Resolvent(self._going_on + self.N, self.reward != 0)(stopping).max()
-        v = np.zeros_like(self.reward) if values is None else check.array("values", values, self.reward.shape)
+        v = (
+            np.zeros_like(self.reward)
+            if values is None
+            else check.array("values", values, self.reward.shape)
+        )
         for iteration in range(1, check.integer("max_iterations", max_iterations) + 1):
             v, old = self._inverse(self.reward + self.N @ v), v
             if (error := horizon * np.abs(v - old).max()) <= tol:
@@ -113,7 +123,10 @@ def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting
         table = check.array("continuation", continuation, (n, n)[: np.ndim(continuation)], 0, 1)
         entries = np.broadcast_to(table, (n, n))[P.row, P.col]
     going_on = check.array("continuation", np.broadcast_to(entries, P.nnz), (P.nnz,), 0, 1)
-    parts = (csr_array((mdp.gamma * P.data * share, P.coords), shape=P.shape) for share in (going_on, 1 - going_on))
+    parts = (
+        csr_array((mdp.gamma * P.data * share, P.coords), shape=P.shape)
+        for share in (going_on, 1 - going_on)
+    )
     return Splitting(mdp, check.policy("policy", policy, n, mdp.n_actions), *parts)
 
 

@@ -27,7 +27,9 @@ class Rows(NamedTuple):
 def as_rows(matrix: csr_array, reward: Floats) -> Rows:
     if matrix.nnz >= 2**31:
         raise ValueError("mdp is too large: the limit is 2**31 transitions")
-    indptr, indices = (x.astype(np.int32, copy=False).view(np.uint32) for x in (matrix.indptr, matrix.indices))
+    indptr, indices = (
+        x.astype(np.int32, copy=False).view(np.uint32) for x in (matrix.indptr, matrix.indices)
+    )
     return Rows(indptr, indices, matrix.data, reward.flatten())
 
 
@@ -41,11 +43,16 @@ def _product(rows: Rows, first: Any, end: Any, v: Floats) -> float:
 
 @inline
 def _row_value(rows: Rows, gamma: float, row: Any, v: Floats) -> float:
-    return float(rows.reward[row] + gamma * _product(rows, rows.indptr[row], rows.indptr[row + np.uint64(1)], v))
+    return float(
+        rows.reward[row]
+        + gamma * _product(rows, rows.indptr[row], rows.indptr[row + np.uint64(1)], v)
+    )
 
 
 @kernel
-def improve(rows: Rows, gamma: float, v: Floats, out: Floats, chosen: Indices) -> tuple[float, float]:
+def improve(
+    rows: Rows, gamma: float, v: Floats, out: Floats, chosen: Indices
+) -> tuple[float, float]:
     """out = max_a (r + gamma P v); return the least and greatest change. `out` may be `v`."""
     n_actions = len(rows.reward) // len(v)
     low, high, row = math.inf, -math.inf, np.uint64(0)
@@ -63,7 +70,14 @@ def improve(rows: Rows, gamma: float, v: Floats, out: Floats, chosen: Indices) -
 
 @kernel
 def challenge(
-    rows: Rows, gamma: float, v: Floats, out: Floats, chosen: Indices, behind: Floats, drift: float, rivals: Indices
+    rows: Rows,
+    gamma: float,
+    v: Floats,
+    out: Floats,
+    chosen: Indices,
+    behind: Floats,
+    drift: float,
+    rivals: Indices,
 ) -> None:
     """Like `improve`, where `out` holds the chosen rows' values and most other rows can be skipped.
 
@@ -87,7 +101,9 @@ def challenge(
 
 
 @kernel
-def select(rows: Rows, gamma: float, chosen: Indices, held: Indices, fold: bool, out: Rows, ends: Indices) -> None:
+def select(
+    rows: Rows, gamma: float, chosen: Indices, held: Indices, fold: bool, out: Rows, ends: Indices
+) -> None:
     """Copy the chosen rows that `out` does not hold yet, discounted. Row `s` ends at `ends[s]`.
 
     With `fold`, solve each row for its own state.
@@ -110,7 +126,9 @@ def select(rows: Rows, gamma: float, chosen: Indices, held: Indices, fold: bool,
 
 
 @kernel
-def follow(rows: Rows, ends: Indices, v: Floats, out: Floats, first: int, negligible: float) -> tuple[float, int]:
+def follow(
+    rows: Rows, ends: Indices, v: Floats, out: Floats, first: int, negligible: float
+) -> tuple[float, int]:
     """out = r + P v from state `first` on; return the greatest change and the first state to change."""
     largest = 0.0
     for s in range(np.uint64(first), np.uint64(len(v))):
@@ -122,7 +140,9 @@ def follow(rows: Rows, ends: Indices, v: Floats, out: Floats, first: int, neglig
 
 
 @kernel
-def backward_order(indptr: Indices, indices: Indices, n_actions: int, seen: NDArray[np.bool_], order: Indices) -> None:
+def backward_order(
+    indptr: Indices, indices: Indices, n_actions: int, seen: NDArray[np.bool_], order: Indices
+) -> None:
     """Order states by breadth-first search from those `seen`, over the transposed rows."""
     n = 0
     for s in range(len(seen)):

@@ -21,7 +21,9 @@ class RobotViewer(Viewer):
         super().__init__(size, 0.8 * self.cell, human, metadata)
 
     def _pixel(self, x: float, y: float) -> Point:
-        return self.origin[0] + 12 + x * self.cell, self.origin[1] + 12 + (self.plan.height - y) * self.cell
+        return self.origin[0] + 12 + x * self.cell, self.origin[1] + 12 + (
+            self.plan.height - y
+        ) * self.cell
 
     def point(self, pose: Any) -> Point:
         """The robot is a point. Draw its body clear of the walls that it touches."""

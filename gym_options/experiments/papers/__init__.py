@@ -50,7 +50,17 @@ def reproduce(
 
     def claim(settings: dict[str, Any]) -> Path:
         described = describe({**settings, **world, "own_agents": agents})
-        return claim_folder(out or Path("results", name), "settings.json", {"format": 1, "experiment": name, "runs": runs, **described})
+        return claim_folder(
+            out or Path("results", name),
+            "settings.json",
+            {"format": 1, "experiment": name, "runs": runs, **described},
+        )
 
-    study = Study(runs, world, agents or {}, claim, {"n_jobs": n_jobs, "backend": backend, "progress_bar": progress_bar})
+    study = Study(
+        runs,
+        world,
+        agents or {},
+        claim,
+        {"n_jobs": n_jobs, "backend": backend, "progress_bar": progress_bar},
+    )
     return study.finish(pkgutil.resolve_name(f"{__name__}.{function}")(study))

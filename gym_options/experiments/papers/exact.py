@@ -33,8 +33,13 @@ def splittings(study: Study) -> Table:
         "beta-model (0.9 in rooms)": 0.9 * in_room,
         "successor representation": "successor",
     }
-    makers = {name: functools.partial(planning.splitting, mdp, policy, x) for name, x in continuations.items()}
-    makers["option (ends in hallways)"] = functools.partial(planning.option_splitting, mdp, option, 0)
+    makers = {
+        name: functools.partial(planning.splitting, mdp, policy, x)
+        for name, x in continuations.items()
+    }
+    makers["option (ends in hallways)"] = functools.partial(
+        planning.option_splitting, mdp, option, 0
+    )
     table: Table = [["method", "spectral radius", "sweeps", "milliseconds"]]
     for name, make in makers.items():
         times = []
@@ -58,18 +63,34 @@ def hallway_planning(study: Study) -> Table:
     study.begin(env="FourRooms-v0", slip="other", gamma=mdp.gamma, tol=TOL)
     shown, best = (1, 2, 3, 6), planning.solve(mdp).values
     axes = study.figure([[f"{name} {k}" for k in shown] for name in sets], (11, 5.6))
-    table: Table = [["options", "sweeps until every state has value", "until half of v*", f"until within {TOL:g}"]]
+    table: Table = [
+        [
+            "options",
+            "sweeps until every state has value",
+            "until half of v*",
+            f"until within {TOL:g}",
+        ]
+    ]
     for name, options in sets.items():
         reward, transition = planning.option_models(mdp, options)
         models, total = list(transition), planning.value_iteration(mdp, options, TOL).iterations
         v, reached, halfway = np.zeros(mdp.n_states), total, total
         for k in range(1, max(total, *shown) + 1):
-            v = np.where(options.initiation, reward + np.column_stack([F @ v for F in models]), 0).max(axis=1)
+            v = np.where(
+                options.initiation, reward + np.column_stack([F @ v for F in models]), 0
+            ).max(axis=1)
             reached = min(reached, k) if (v > 0)[best > TOL].all() else reached
             halfway = min(halfway, k) if (v >= best / 2 - TOL).all() else halfway
             if k in shown:
                 label = "value" if k == shown[-1] else None
-                ax = plots.value_map(env, np.where(v > 0, v, np.nan), axes[f"{name} {k}"], label=label, vmin=0, vmax=1)
+                ax = plots.value_map(
+                    env,
+                    np.where(v > 0, v, np.nan),
+                    axes[f"{name} {k}"],
+                    label=label,
+                    vmin=0,
+                    vmax=1,
+                )
                 ax.set(title=f"sweep {k}", ylabel=name if k == 1 else "")
         table.append([name, reached, halfway, total])
     return table

@@ -33,15 +33,23 @@ class _Condition:
         self.env, self.seed, self.rollouts = env, seed, rollouts
         self.options = primitive_options(env)
         if kind != "primitive":
-            self.options += hallway_options(env) if kind == "hallway" else random_options(env, terminations=(1, 1 / 4), seed=seed)
+            self.options += (
+                hallway_options(env)
+                if kind == "hallway"
+                else random_options(env, terminations=(1, 1 / 4), seed=seed)
+            )
         self.sampled = SAMPLED if kind == "random" else None
 
     def train(self) -> dict[str, Any]:
         env, options = self.env, self.options
         # A trial runs until the goal: the learner's env has no time limit.
-        learner = IntraOptionQLearning(env.unwrapped, options, epsilon=1, optimistic=False, seed=self.seed)
+        learner = IntraOptionQLearning(
+            env.unwrapped, options, epsilon=1, optimistic=False, seed=self.seed
+        )
         models = planning.option_models(FiniteMDP.from_env(env), options)
-        search = planning.RolloutSearch(models, learner.q_values, DEPTH, options.initiation, self.sampled, self.seed)
+        search = planning.RolloutSearch(
+            models, learner.q_values, DEPTH, options.initiation, self.sampled, self.seed
+        )
         returns = np.zeros(TRIALS)
         for trial in range(TRIALS):
             search.set_guess(learner.learn(total_episodes=1).q_values)
@@ -58,14 +66,31 @@ class _Condition:
 def run(study: Study) -> Table:
     env = study.env("HallwayGrid-v0")
     hallway_options(env)
-    settings = {name: {"kind": kind, "rollouts": rollouts} for name, (kind, rollouts) in CONDITIONS.items()}
-    study.begin(env="HallwayGrid-v0", trials=TRIALS, depth=DEPTH, sampled=SAMPLED, longest_test=LONGEST, conditions=settings)
+    settings = {
+        name: {"kind": kind, "rollouts": rollouts} for name, (kind, rollouts) in CONDITIONS.items()
+    }
+    study.begin(
+        env="HallwayGrid-v0",
+        trials=TRIALS,
+        depth=DEPTH,
+        sampled=SAMPLED,
+        longest_test=LONGEST,
+        conditions=settings,
+    )
     agents = dict.fromkeys(CONDITIONS, _Condition)
-    result = study.sweep("sweep", agents, "HallwayGrid-v0", settings=settings, train=_Condition.train)
+    result = study.sweep(
+        "sweep", agents, "HallwayGrid-v0", settings=settings, train=_Condition.train
+    )
     result.to_csv(study.folder / "curves.csv")
     ax = plots.learning_curves(result, study.figure("a", (8, 4.5))["a"], smooth=2)
-    ax.axhline(planning.optimal_return(FiniteMDP.from_env(env), LONGEST), color="grey", linewidth=0.8)
-    ax.set(xlabel="trials of random behaviour", ylabel="return of a test episode", title="Grey: the optimum")
+    ax.axhline(
+        planning.optimal_return(FiniteMDP.from_env(env), LONGEST), color="grey", linewidth=0.8
+    )
+    ax.set(
+        xlabel="trials of random behaviour",
+        ylabel="return of a test episode",
+        title="Grey: the optimum",
+    )
     columns = result.summary(window=slice(None)), result.summary(window=slice(-10, None))
     rows = ([name, *(with_interval(*column[name]) for column in columns)] for name in CONDITIONS)
     return [["condition", "return over all trials", "over the last 10"], *rows]

@@ -34,15 +34,23 @@ class Study:
         """Claim the folder, and write the settings. Bad input must have shown before this."""
         self.folder = self.claim(settings)
 
-    def sweep(self, part: str, agents: Any, env_id: str, env_settings: Any = None, **more: Any) -> SweepResult:
+    def sweep(
+        self, part: str, agents: Any, env_id: str, env_settings: Any = None, **more: Any
+    ) -> SweepResult:
         """Sweep into a subfolder. A figure with runs missing would mislead, so failures raise."""
         settings, out = {**(env_settings or {}), **self.world}, self.folder / part
-        result = sweep(agents, env_id, seeds=self.runs, env_settings=settings, out=out, **self.parallel, **more)
+        result = sweep(
+            agents, env_id, seeds=self.runs, env_settings=settings, out=out, **self.parallel, **more
+        )
         if result.failures:
-            raise RuntimeError(f"{len(result.failures)} runs failed; the first:\n{result.failures[0].traceback}")
+            raise RuntimeError(
+                f"{len(result.failures)} runs failed; the first:\n{result.failures[0].traceback}"
+            )
         return result
 
-    def figure(self, mosaic: Any, size: tuple[float, float], name: str = "figure", **settings: Any) -> Any:
+    def figure(
+        self, mosaic: Any, size: tuple[float, float], name: str = "figure", **settings: Any
+    ) -> Any:
         """Start a figure that `finish` saves; return its axes."""
         from matplotlib.figure import Figure
 

@@ -28,7 +28,9 @@ def _agent(env: gym.Env[Any, Any], seed: int, n_options: int = 0, linear: bool =
     if hasattr(base, "plan"):
         features = default_features(env)
     else:  # A bump on each cell, wide enough to reach its neighbours.
-        bumps = RBF([-0.5, -0.5], np.subtract(base.layout.walls.shape, 0.5), base.layout.walls.shape, 0.25)
+        bumps = RBF(
+            [-0.5, -0.5], np.subtract(base.layout.walls.shape, 0.5), base.layout.walls.shape, 0.25
+        )
         features = np.array([bumps(cell) for cell in base.layout.cells])
     return SMDPTDC(env, options, features, seed=seed) if options else TDC(env, features, seed=seed)
 
@@ -52,13 +54,21 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
     example = _agent(env, 0, 200)
     shared = {key: value for key, value in example.settings.items() if isinstance(value, float)}
     study.begin(env=env_id, decisions=budget, time_scales=SCALES, agents=settings, linear=shared)
-    result = study.sweep("sweep", dict.fromkeys(settings, _agent), env_id, settings=settings, train=functools.partial(_train, budget))
+    result = study.sweep(
+        "sweep",
+        dict.fromkeys(settings, _agent),
+        env_id,
+        settings=settings,
+        train=functools.partial(_train, budget),
+    )
     result.to_csv(study.folder / "curves.csv")
     axes = study.figure("ab\ncd", (11, 8.5))
     for key, axis, label in (("a", "step", "primitive steps"), ("b", "decision", "decisions")):
         curves = result.curves(f"by_{axis}")
         write_curves(study.folder / f"goals_by_{axis}.csv", curves, axis, budget // POINTS)
-        plots.learning_curves(curves, axes[key], unit=budget // POINTS).set(xlabel=label, ylabel="goals reached")
+        plots.learning_curves(curves, axes[key], unit=budget // POINTS).set(
+            xlabel=label, ylabel="goals reached"
+        )
     plots.learning_curves(result, axes["c"], smooth=5)
 
     example.learn(budget)
@@ -70,13 +80,19 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
         return scales if observations.ndim == 1 else scales.reshape(-1, 12).mean(axis=1)
 
     shown = chosen(np.arange(example.inputs.n_states)) if example.inputs.n_states else chosen
-    plots.value_map(env, shown, axes["d"], label="time scale (1 / beta)").set_title("Chosen among 200 options")
+    plots.value_map(env, shown, axes["d"], label="time scale (1 / beta)").set_title(
+        "Chosen among 200 options"
+    )
     columns = [result.summary(series, slice(-1, None)) for series in ("by_step", "by_decision")]
     rows = ([name, *(with_interval(*column[name]) for column in columns)] for name in settings)
     return [["agent", f"goals in {budget} steps", f"in {budget} decisions"], *rows]
 
 
-LINEAR: dict[str, Any] = {"SMDP-TDC-80": {"n_options": 80}, "SMDP-TDC-200": {"n_options": 200}, "TDC": {}}
+LINEAR: dict[str, Any] = {
+    "SMDP-TDC-80": {"n_options": 80},
+    "SMDP-TDC-200": {"n_options": 200},
+    "TDC": {},
+}
 
 
 def grid(study: Study) -> Table:

@@ -19,7 +19,9 @@ def run(study: Study) -> Table:
         agents[f"OC-{n}"] = TabularOptionCritic
         settings[f"OC-{n}"] = {**TabularOptionCritic.PRESETS["thesis"], "n_options": n}
     agents["OC-default"] = TabularOptionCritic
-    world: dict[str, Any] = {"move_goal_after": EPISODES} | ({"goal_choices": None} if study.world else {})
+    world: dict[str, Any] = {"move_goal_after": EPISODES} | (
+        {"goal_choices": None} if study.world else {}
+    )
     for name, kind in study.agents.items():
         if name in agents:
             raise ValueError(f"the agent name {name} is taken")
@@ -27,13 +29,26 @@ def run(study: Study) -> Table:
         make_agent(agents[name], study.env("FourRooms-v0", **world), 0, {})
     env = study.env("FourRooms-v0", **world)
     example = TabularOptionCritic(env, seed=0, **settings["OC-4"])
-    study.begin(env="FourRooms-v0", episodes=2 * EPISODES, agents={**settings, "OC-default": TabularOptionCritic(env).settings}, **world)
-    result = study.sweep("sweep", agents, "FourRooms-v0", world, settings=settings, total_episodes=2 * EPISODES)
+    study.begin(
+        env="FourRooms-v0",
+        episodes=2 * EPISODES,
+        agents={**settings, "OC-default": TabularOptionCritic(env).settings},
+        **world,
+    )
+    result = study.sweep(
+        "sweep", agents, "FourRooms-v0", world, settings=settings, total_episodes=2 * EPISODES
+    )
     result.to_csv(study.folder / "curves.csv", "lengths")
 
     ax = plots.learning_curves(result, study.figure("a", (8, 4.5))["a"], series="lengths", smooth=5)
-    ax.set(yscale="log", title=f"The goal moves after {EPISODES} episodes ({study.runs} runs, 95% intervals)")
-    options, axes = example.learn(total_episodes=2 * EPISODES).options, study.figure("abcd\nefgh", (11, 5.5), "options")
+    ax.set(
+        yscale="log",
+        title=f"The goal moves after {EPISODES} episodes ({study.runs} runs, 95% intervals)",
+    )
+    options, axes = (
+        example.learn(total_episodes=2 * EPISODES).options,
+        study.figure("abcd\nefgh", (11, 5.5), "options"),
+    )
     for o, (top, bottom) in enumerate(zip("abcd", "efgh", strict=True)):
         label = "termination" if o == 3 else None
         plots.termination_map(env, options, o, axes[top], label=label).set_title(f"option {o}")
@@ -42,4 +57,7 @@ def run(study: Study) -> Table:
     windows = [slice(100), slice(EPISODES - 100, EPISODES), slice(EPISODES, None)]
     columns = [result.summary("lengths", window) for window in windows]
     header = ["agent", "steps in episodes 0-99", "900-999", "1000-1999"]
-    return [header, *([name, *(with_interval(*column[name]) for column in columns)] for name in agents)]
+    return [
+        header,
+        *([name, *(with_interval(*column[name]) for column in columns)] for name in agents),
+    ]
