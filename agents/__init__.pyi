@@ -19,3 +19,5 @@ from .tabular import QLearning as QLearning
 from .tabular import Sarsa as Sarsa
 from .tabular import SMDPQLearning as SMDPQLearning
 from .tabular import TabularOptionCritic as TabularOptionCritic
+
+__all__: list[str]

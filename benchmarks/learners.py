@@ -21,7 +21,7 @@ def learning(agent, steps):
 
 @benchmark
 def tabular():
-    """`learn` on FourRooms with default settings, against merely stepping `FrozenLake8x8-v1`. The 12
+    """`learn` on FourRooms with defaults, against merely stepping `FrozenLake8x8-v1`. The 12
     options are the hallway and primitive ones. Best of 5 runs of 2 million steps."""
     env = gym.make("FourRooms-v0")
     options = hallway_options(env) + primitive_options(env)
@@ -142,10 +142,11 @@ def other_worlds():
 
 @benchmark
 def start_up():
-    """Wall time of a script that imports the library and trains `TabularOptionCritic` for 100,000 steps."""
+    """Wall time of a whole script that trains `TabularOptionCritic` for 100,000 steps."""
     with tempfile.TemporaryDirectory() as cache:
         code = f"import os; os.environ['NUMBA_CACHE_DIR'] = {cache!r}\n"
-        code += "from gym_options.agents import TabularOptionCritic\nTabularOptionCritic('FourRooms-v0').learn(100_000)"
+        code += "from gym_options.agents import TabularOptionCritic\n"
+        code += "TabularOptionCritic('FourRooms-v0').learn(1e5)"
         cold, *warm = (run_script(code)[0] for _ in range(4))
     yield Row("cold cache", "under 10 s", f"{cold:.1f} s", cold < 10)
     yield Row("warm cache", "under 1.5 s", f"{np.min(warm):.2f} s", min(warm) < 1.5)

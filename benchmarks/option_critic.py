@@ -86,7 +86,7 @@ def main_job():
 @benchmark
 def time_to_solve():
     """Training time on FourRooms until 2000 sampled episodes take at most 14 steps on average,
-    checked every 2048 steps. Default settings; medians over 5 seeds. The vector env has 16 copies."""
+    checked every 2048 steps. Default settings; medians of 5 seeds. The vector env has 16 copies."""
     warm_up()
     makers = [
         lambda seed: PPO("MlpPolicy", "FourRooms-v0", seed=seed),
@@ -165,7 +165,7 @@ def cartpole():
 
 @benchmark
 def control():
-    """Stock PPO trains for 100,000 steps; its final return is the median over 5 seeds of the mean of
+    """Stock PPO trains for 100,000 steps; its final return is the median of 5 seeds of the mean of
     the last 50 training episodes. `OptionCritic` trains until its last 50 reach that. Default
     settings; median times."""
     warm_up()

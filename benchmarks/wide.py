@@ -1,6 +1,7 @@
 """Every feature on a usual input and on a far larger one."""
 
 import functools
+import io
 import tempfile
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from gym_options.wrappers import AugmentedStateWrapper, SMDPWrapper
 def drawn(plot, *arguments):
     figure = Figure()
     plot(*arguments, ax=figure.subplots())
-    figure.savefig(tempfile.TemporaryFile(), format="png")
+    figure.savefig(io.BytesIO(), format="png")
 
 
 def saved(agent):

@@ -34,7 +34,7 @@ def maze(side, seed=0, loops=0.1):
 
 
 def rooms(across, size, seed=0):
-    """`across` x `across` rooms of `size` x `size` cells, with a door at a random place in each wall."""
+    """`across` x `across` rooms of side `size`, with a door at a random place in each wall."""
     rng, step = np.random.default_rng(seed), size + 1
     cells = np.full((across * step + 1,) * 2, ".")
     cells[::step] = cells[:, ::step] = "#"

@@ -1,4 +1,4 @@
-"""Options (temporally extended actions) for Gymnasium. Importing this registers the environments."""
+"""Options (temporally extended actions) for Gymnasium. Importing this registers the envs."""
 
 import gymnasium
 

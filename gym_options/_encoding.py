@@ -9,7 +9,7 @@ import numpy as np
 from numba.extending import overload
 from numpy.typing import NDArray
 
-from gym_options._jit import inline, kernel
+from gym_options._jit import OPTIONS, inline, kernel
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -98,7 +98,7 @@ def _by_kind(spec: Any, x: Any, indices: Any, values: Any) -> int:
     raise NotImplementedError("only kernels can call this")
 
 
-@overload(_by_kind, strict=False, jit_options={"_nrt": False, "error_model": "numpy"})
+@overload(_by_kind, strict=False, jit_options=OPTIONS)
 def _choose(spec: Any, x: Any, indices: Any, values: Any) -> Any:
     return {Table: _table, Tiles: _tiles, Bumps: _bumps}[spec.instance_class]
 

@@ -25,7 +25,10 @@ from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
+
 _config: Any = numba.config
+_njit: Any = functools.partial(numba.njit, **OPTIONS)
 
 
 @functools.cache
@@ -47,7 +50,7 @@ def _cache_folder(functions: Iterable[Any]) -> str:
 
 
 def _compile(function: F, parts: Iterable[Any] = (), **options: Any) -> F:
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)(function)
+    compiled = _njit(nogil=True, **options)(function)
     # Where no folder is writable, each process compiles for itself.
     with (
         _setting("CACHE_DIR", _cache_folder([*parts, function])),
@@ -79,7 +82,7 @@ def inline(function: F) -> F:
     It is optimised only there. That is quicker, and its loops can then be unrolled for their sizes.
     """
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = numba.njit(error_model="numpy", _nrt=False, **options)(function)
+    compiled = _njit(**options)(function)
     compiled.compile = _setting("OPT", type(_config.OPT)(0))(compiled.compile)
     return cast(F, compiled)
 

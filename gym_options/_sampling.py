@@ -54,7 +54,7 @@ def normal(stream: Stream) -> float:
 
 @inline
 def exp_negative(x: float) -> float:
-    """exp(x) for x <= 0, to a relative 3e-9, and 0 below -40. A library call costs thrice as much."""
+    """exp(x) for x <= 0, to a relative 3e-9, and 0 below -40, without a library call."""
     steps = -32 * x if x > -40 else 1280.0
     k = np.int64(steps + 0.5)
     r = (k - steps) * (1 / 32)

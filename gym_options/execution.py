@@ -121,7 +121,7 @@ class Executor:
             and action in self._valid
         ):
             return True
-        if isinstance(space, gym.spaces.Box) and space.dtype.kind == "f":  # type: ignore[union-attr]
+        if isinstance(space, gym.spaces.Box) and space.dtype.kind == "f":
             checked = np.asarray(action, dtype=space.dtype)  # Any precision will do.
         if not space.contains(checked):
             raise ValueError(
@@ -171,6 +171,6 @@ def renormalised(mu: Any, mask: NDArray[np.int8], observation: Any) -> NDArray[n
     total = weights.sum()
     if total <= 0 or weights.min() < 0:
         raise ValueError(
-            f"mu must be probabilities, some on an option that can start; got {mu} at {observation!r}"
+            f"mu must give probability to an option that can start; got {mu} at {observation!r}"
         )
     return np.asarray(weights / total)

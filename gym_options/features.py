@@ -1,4 +1,4 @@
-"""Sparse features for linear learners. `features(obs)` is dense; `features.active(obs)` is sparse."""
+"""Features for linear learners. `features(obs)` is dense; `features.active(obs)` is sparse."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ class OneHot(TableFeatures):
 
     def __init__(self, n: int | gym.spaces.Discrete[Any], first_state: int = 0) -> None:
         if isinstance(n, gym.spaces.Discrete):
-            n, first_state = int(n.n), int(n.start)
+            first_state, n = int(n.start), int(n.n)
         n = check.integer("n", n, 1, MAX_FEATURES)
         self.arguments = {"n": n, "first_state": int(first_state)}
         self._set_rows(Table(np.arange(n + 1), np.arange(n), np.ones(n)), n, first_state)
@@ -212,11 +212,11 @@ def robot_features(width: int = 10, height: int = 10) -> RBF:
 
 
 class FunctionFeatures(Features):
-    """A Python callable from an observation to a dense vector. Learners step such envs in Python."""
+    """A callable from an observation to a dense vector. Learners then step the env in Python."""
 
     bounds = (-math.inf, math.inf)
 
-    def __init__(self, function: Callable[[Any], ArrayLike], space: gym.Space[Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], space: gym.Space[Any]) -> None:
         space = copy.deepcopy(space)
         space.seed(0)
         probes = check.array(

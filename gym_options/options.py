@@ -94,8 +94,8 @@ class _Column:
         if len(self.values) == 1:
             return self.values[0]
         last = self.first_state + len(self.values) - 1
-        state = np.asarray(observation)[()]
-        state = check.integer("the state given to a tabular option", state, self.first_state, last)
+        given = np.asarray(observation)[()]
+        state = check.integer("the state given to a tabular option", given, self.first_state, last)
         return self.values[state - self.first_state]
 
     def read(self, observation: Any) -> Any:
@@ -134,7 +134,7 @@ class Tables(NamedTuple):
 
 
 class Models(NamedTuple):
-    """`reward`, the discounted sum until stopping, and `transition`, where that leads, discounted."""
+    """The discounted `reward` until stopping, and the discounted `transition` to where that is."""
 
     reward: NDArray[np.float64]
     transition: Any

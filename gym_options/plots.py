@@ -148,7 +148,7 @@ def value_map(
         layout = _layout(env)
         if np.shape(values)[:1] != (len(layout.cells),):
             raise ValueError(
-                f"values must have a row for each of {len(layout.cells)} states, got {np.shape(values)}"
+                f"values must have {len(layout.cells)} rows, one a state, got {np.shape(values)}"
             )
         image = np.full(layout.walls.shape, np.nan)
         image[~layout.walls] = np.reshape(values, (len(layout.cells), -1)).max(axis=1)
@@ -184,7 +184,7 @@ def policy_arrows(env: Any, options: Sequence[Option], index: int, ax: Axes | No
     runs[list(env.unwrapped.goal_states)] = False
     policy, (row, column) = option.policy[runs, 0], layout.cells[runs].T
     down, right = 0.8 * np.array(MOVES)[policy.argmax(axis=1)].T * policy.max(axis=1)
-    arrows = {
+    arrows: dict[str, Any] = {
         "angles": "xy",
         "scale_units": "xy",
         "scale": 1,
@@ -220,7 +220,7 @@ def _option_legend(ax: Axes, options: NDArray[Any]) -> None:
 
 
 def option_timeline(episode: Any, ax: Axes | None = None) -> Axes:
-    """Draw which option ran at each step of an `Episode` (Figure 5.8), with gaps at the switches."""
+    """Draw the option at each step of an `Episode`, with gaps at the switches (Figure 5.8)."""
     ax, n = _axes(ax), check.integer("the episode's length", len(episode.options))
     thinned = episode.options[:: max(n // MAX_POINTS, 1)]
     ax.imshow(_colours(thinned)[None], aspect="auto", extent=(0, n, 0, 1), interpolation="nearest")
@@ -233,7 +233,7 @@ def option_timeline(episode: Any, ax: Axes | None = None) -> Axes:
 
 
 def trajectory(env: Any, episode: Any, ax: Axes | None = None, *, legend: bool = True) -> Axes:
-    """Draw an `Episode` on its world, coloured by option, with rings at the switches (Figure 5.11)."""
+    """Draw an `Episode` on its world, coloured by option, with rings at switches (Figure 5.11)."""
     ax, seen = _world(env, _axes(ax)), episode.observations
     seen = np.array([x["observation"] for x in seen] if isinstance(seen[0], dict) else seen)
     if hasattr(env.unwrapped, "plan"):

@@ -11,6 +11,8 @@ from gym_options.options import Option, TabularOptions, primitive_options, rando
 from tests.helpers import dense, random_mdp, random_tables
 from tests.test_planning import SOLVERS, seeds
 
+CYCLE = itertools.cycle(range(3))
+
 
 @seeds
 def test_models_solve_their_equations(seed):
@@ -242,7 +244,7 @@ def test_discovery_on_toy_text_keeps_the_optimum(env_id):
         ([Option(lambda s: 0, lambda s: 2)], "termination of option 0"),
         ([Option(lambda s: 0, lambda s: 0, max_steps=3)], "not Markov"),
         (
-            [Option(lambda s, rng=np.random.default_rng(0): rng.integers(3), lambda s: 1)],
+            [Option(lambda s: next(CYCLE), lambda s: 1)],
             "is random",
         ),
         (primitive_options(random_mdp(0, n=5)), "5 states"),

@@ -21,7 +21,7 @@ def run(code, **settings):
     [
         ("import gym_options", {"torch", "numba", "pygame", "matplotlib", "scipy"}),
         (
-            "from gym_options import planning, discovery; from gym_options.agents import TDC, Sarsa; Sarsa('FourRooms-v0').learn(9)",
+            "from gym_options import discovery, agents as a; a.TDC, a.Sarsa('Taxi-v4').learn(9)",
             {"torch", "pygame"},
         ),
     ],
@@ -55,7 +55,8 @@ def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
     for folder in [path for path in site.rglob("*") if path.is_dir()]:
         (folder / "__pycache__").touch()  # A file in a folder's place stops even root.
     blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
-    code = "from gym_options import agents; print(agents.__file__, agents.Sarsa('FourRooms-v0').learn(99).num_timesteps)"
+    code = "import gym_options.agents as a\n"
+    code += "print(a.__file__, a.TD('Taxi-v4').learn(99).num_timesteps)"
     assert run(code, cwd=site, env={**os.environ, **blocked}).split() == [
         str(site / "gym_options/agents/__init__.py"),
         "99",

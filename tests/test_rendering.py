@@ -82,7 +82,8 @@ class Closer:
             pygame.event.post(pygame.event.Event(pygame.QUIT))
         return 0, None
 
-env = gym.make("GridWorld-v0", layout=["#" * 13, "#S" + " " * 9 + "G#", *["#" * 13] * 11], render_mode="human")
+rows = ["#" * 13, "#S" + " " * 9 + "G#", *["#" * 13] * 11]
+env = gym.make("GridWorld-v0", layout=rows, render_mode="human")
 assert [len(run_episode(Closer(), env)) for _ in range(2)] == [3, 0]
 assert not pygame.display.get_init()
 """

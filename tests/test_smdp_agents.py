@@ -77,7 +77,8 @@ def test_subprocesses_with_lambdas(kind):
 
 @both
 def test_gamma_cannot_disagree(kind):
-    assert (model := kind("MlpPolicy", constant())).gamma == 0.8
+    model = kind("MlpPolicy", constant())
+    assert model.gamma == 0.8
     with pytest.raises(ValueError, match="gamma comes from the SMDPWrapper"):
         kind("MlpPolicy", constant(), gamma=0.99)
     model.set_env(constant(gamma=0.5))

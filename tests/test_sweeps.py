@@ -84,7 +84,9 @@ def test_a_failing_run_is_reported_and_loses_no_other(tmp_path):
 
 def test_a_killed_sweep_resumes(tmp_path):
     job = {**SMALL, "seeds": 40, "total_episodes": 200_000}
-    code = f"from gym_options.experiments import sweep; sweep(['Sarsa'], out={str(tmp_path)!r}, **{job})"
+    code = (
+        f"import gym_options.experiments as e; e.sweep(['Sarsa'], out={str(tmp_path)!r}, **{job})"
+    )
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         while process.poll() is None and len(list(tmp_path.glob("runs/0-*"))) < 2:
             time.sleep(0.01)

@@ -33,7 +33,7 @@ class SMDPSpec(NamedTuple):
     observation_space: gym.Space[Any]
 
 
-class SMDPWrapper(gym.Wrapper[Any, int, Any, Any], gym.utils.RecordConstructorArgs):
+class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """One step runs one option, until it or the episode ends. The reward is the discounted sum.
 
     `info` is that of the last primitive step, with "duration" (k), "discount" (gamma ** k),

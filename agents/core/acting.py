@@ -46,7 +46,7 @@ class ActingAgent(Agent):
         """Take options as tables where they can be, else as live callables. Return them."""
         self.flat = options is None
         if options is None:
-            self.n_choices = int(check.discrete("action", self.action_space).n)
+            self.n_choices = self._count_actions()
             return None
         executor = Executor(options, self.observation_space, self.action_space)
         self.n_choices = len(executor.options)
@@ -68,6 +68,10 @@ class ActingAgent(Agent):
         self.given = Given(policy, termination, None if initiation.all() else initiation)
         return options
 
+    def _count_actions(self) -> int:
+        way_out = "; use a deep agent, or SMDPTDC with options"
+        return int(check.discrete("action", self.action_space, way_out).n)
+
     def _covering(self, weights: NDArray[Any], problem: str) -> Floats:
         """Check that every row has weight. States that only end episodes need none."""
         empty, weights = np.flatnonzero(~weights.any(axis=1)), weights.astype(np.float64)
@@ -83,7 +87,7 @@ class ActingAgent(Agent):
         return weights
 
     def _table(self, name: str, policy: Any) -> Floats:
-        """Check a policy over the choices: `[s, choice]`, a choice for each state, one row, or None."""
+        """Check a policy: `[s, choice]`, a choice for each state, one row, or None for uniform."""
         n = self.n_choices
         policy = np.full((1, n), 1 / n) if policy is None else policy
         table = check.policy(name, policy, 1 if len(policy) == 1 else self.inputs.n_states or 1, n)

@@ -175,7 +175,7 @@ class Agent(Presets):
 
     @property
     def option_statistics(self) -> dict[str, Any]:
-        """Over all training: how many options started, their mean duration, their shares of the steps, and how often they end."""
+        """Options' starts, mean duration, shares of the steps and rate of ending, so far."""
         now, episodes = (
             self.memory.now,
             len(self.episode_lengths) + (self._course.counts[ELAPSED] >= 0),
@@ -220,7 +220,7 @@ class Agent(Presets):
         progress_bar: bool = False,
         reset_num_timesteps: bool = True,
     ) -> Self:
-        """Learn for `total_timesteps` more steps or `total_episodes` more episodes, whichever is first.
+        """Learn for `total_timesteps` or `total_episodes` more, whichever comes first.
 
         As in SB3, `reset_num_timesteps` restarts `num_timesteps` and the episode, and nothing else.
         """
@@ -279,10 +279,9 @@ class Agent(Presets):
         course = self._course
         if course.counts[EPISODES] == len(course.lengths):
             room = max(len(course.lengths), 2048)
-            lengths, returns = (
-                np.append(x, np.zeros(room, x.dtype)) for x in (course.lengths, course.returns)
+            self._course = course = course._replace(
+                lengths=np.pad(course.lengths, (0, room)), returns=np.pad(course.returns, (0, room))
             )
-            self._course = course = course._replace(lengths=lengths, returns=returns)
         driver.advance(course, steps, min(episodes, len(course.lengths)))
         if course.counts[NEXT_ACTION] == DIVERGED:
             course.counts[NEXT_ACTION], course.counts[ELAPSED], reward = 0, -1, course.rewards[1]
@@ -312,7 +311,7 @@ class Agent(Presets):
 
     @classmethod
     def load(cls, path: Any, env: gym.Env[Any, Any] | None = None, **settings: Any) -> Self:
-        """Load an agent. `settings` replace saved ones, and supply any that are Python callables."""
+        """Load an agent. `settings` replace saved ones, and supply any Python callables."""
         saved = storage.read(path, cls.__name__)
         if env is not None:
             _check_spaces(env, *saved["spaces"])

@@ -35,7 +35,7 @@ class Callbacks:
         elif not isinstance(callback, callbacks.BaseCallback):
             if not callable(callback):
                 raise ValueError(
-                    f"callback must be an SB3 callback, a list of them or a function, got {callback!r}"
+                    f"callback must be an SB3 callback, a list or a function, got {callback!r}"
                 )
             callback = callbacks.ConvertCallback(callback)
         self.agent, self.callback, self.leaves = agent, callback, _leaves(callback)

@@ -127,7 +127,7 @@ class PythonDriver:
 
     def advance(self, course: Course, steps: int, episodes: int) -> None:
         """Go on until either count is reached."""
-        agent, stream, step = self.agent, course.stream, self.env.step
+        agent, stream = self.agent, course.stream
         memory, prepare, first, live = (
             agent.memory,
             agent.inputs.prepare,
@@ -147,6 +147,7 @@ class PythonDriver:
             self.info,
         )
         remember = self._actions.append
+        step: Any = self.env.step
         try:
             while total < steps and done < episodes and action != DIVERGED:
                 if elapsed < 0:
@@ -156,7 +157,7 @@ class PythonDriver:
                     remember(action)
                 observation, reward, terminated, truncated, info = step(
                     action + first if live is None else live.action
-                )  # type: ignore[assignment]
+                )
                 total, elapsed, earned = total + 1, elapsed + 1, earned + reward
                 event = TERMINATED if terminated else TRUNCATED if truncated else STEP
                 action = respond(memory, prepare(observation), reward, event, stream)
@@ -171,7 +172,7 @@ class PythonDriver:
             self.observation, self.info = observation, info
 
     def bookmark(self, course: Course) -> dict[str, Any]:
-        """Return where the env is, as JSON: its random state before this episode, and the actions."""
+        """Return, as JSON, the env's random state before this episode and the actions since."""
         if course.counts[ELAPSED] != len(self._actions) or self.agent.live is not None:
             return self._position()
         seen = np.asarray(self.agent.inputs.prepare(self.observation)).tolist()

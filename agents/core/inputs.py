@@ -29,8 +29,10 @@ class Inputs:
         self.features = None if features is None else as_features(features, space)
         if self.features is None:
             check.discrete("observation", space, "; use a linear or a deep agent for other spaces")
-        discrete = isinstance(space, gym.spaces.Discrete)
-        self.n_states, self.first = (int(space.n), int(space.start)) if discrete else (None, 0)  # type: ignore[attr-defined]
+        self.n_states: int | None = None
+        self.first = 0
+        if discrete := isinstance(space, gym.spaces.Discrete):
+            self.n_states, self.first = int(space.n), int(space.start)
         self.rows: int = self.features.n_features if self.features else self.n_states or 0
         self.norm = self.features.squared_norm if self.features else 1.0
         self.in_python = isinstance(self.features, FunctionFeatures)

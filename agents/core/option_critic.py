@@ -57,7 +57,7 @@ class OptionCriticAgent(ActingAgent):
         seed: int | None = None,
     ) -> None:
         super().__init__(env, features, seed)
-        self.n_actions = int(check.discrete("action", self.action_space).n)
+        self.n_actions = self._count_actions()
         if policies is not None:
             if isinstance(policies, np.ndarray):
                 policies = TabularOptions(policies, np.ones(policies.shape[:2]))

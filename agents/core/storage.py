@@ -40,7 +40,7 @@ def _arguments(value: Any) -> dict[str, Any]:
 
 
 def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
-    """Save nested dicts and lists of JSON values, arrays and the `_KINDS`. A bare name gets `.npz`."""
+    """Save nested JSON values, arrays and the `_KINDS`. A bare name gets `.npz`."""
     arrays: dict[str, Any] = {}
 
     def encode(value: Any) -> Any:

@@ -15,7 +15,7 @@ from gym_options.agents.rules.weights import Trace
 
 
 def inverse(decay_steps: float | None) -> float:
-    """Return the rules' `decay` for a step size that halves after `decay_steps`; None never decays."""
+    """Return the rules' `decay` for a step size that halves after `decay_steps`, or never."""
     return 0.0 if decay_steps is None else 1 / check.positive("decay_steps", decay_steps)
 
 

@@ -66,6 +66,7 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         """Steps learned from in all calls of `learn`, across saves. Schedules follow it."""
         self.option_statistics: dict[str, Any] = {}
         """What was last logged about the options."""
+        self._advantage_mean = 0.0
         self._moments = [0.0, 0.0, 0.0, 0.0]
         self._last_option = np.zeros(0, dtype=np.int64)
 
@@ -176,11 +177,12 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
     @torch.inference_mode()
     def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
         """Step the envs `n_steps` times; return None if the callback stops the training."""
-        env, policy, n_envs = self.env, self.policy, self.n_envs
-        assert env is not None
+        env: Any = self.env
+        policy, n_envs = self.policy, self.n_envs
         if policy.training and self._has_modes:
             policy.set_training_mode(False)
-        seen, steps, finals = [], [], []
+        seen, steps = [], []
+        finals: list[Any] = []
         size = self.n_steps * n_envs
         next_row = np.arange(size) + n_envs
         for t in range(self.n_steps):
@@ -265,6 +267,12 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         )
         if max(abs(mean - network.value_shift), abs(scale - network.value_scale)) > 0.1 * scale:
             network.rescale_values(mean, scale)
+
+    def _centre(self, batch: Batch) -> None:
+        """Take recent advantages' mean off: a lagging critic would else praise every action."""
+        mean = float(batch.advantage.sum()) / len(batch.option)
+        batch.advantage[:] -= self._advantage_mean
+        self._advantage_mean += min(len(batch.option) / 50, 0.5) * (mean - self._advantage_mean)
 
     def _gradients(
         self, outputs: Outputs, batch: Batch, rows: NDArray[np.int64], coefficients: Coefficients

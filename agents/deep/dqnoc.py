@@ -191,7 +191,7 @@ class DQNOC(OptionAlgorithm):
         )
 
     def _update(self, rollout: Rollout | None) -> None:
-        """Take a step for the critic on replay and, in the same pass, for the options on `rollout`."""
+        """Step the critic on replay and, in the same pass, the options on `rollout`."""
         network = self.policy.network
         observations, option, target = self._replay()
         if rollout is not None:
@@ -218,6 +218,8 @@ class DQNOC(OptionAlgorithm):
                 continuous=network.continuous,
                 learn_mu=False,
             )
+            if self.normalize_values:
+                self._centre(batch)
             batch = batch._replace(target=network.standardised(batch.target))
             gradients = self._gradients(
                 outputs, batch, np.arange(len(rollout.reward)), coefficients

@@ -15,11 +15,11 @@ from torch import nn
 
 
 class Layers(nn.Sequential):
-    """A `Sequential` without the hook checks around each layer, which cost as much as a small one."""
+    """A `Sequential` without each layer's hook checks, which cost as much as a small layer."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         for layer in self._modules.values():
-            input = layer.forward(input)  # type: ignore[union-attr]
+            input = layer.forward(input)
         return input
 
 
@@ -60,7 +60,7 @@ class OptionNetwork(nn.Module):
         with torch.no_grad():  # Start near uniform policies, even terminations and equal values.
             for head in (self.actor[-1], self.critic[-1]):
                 for parameter in head.parameters():
-                    parameter *= 0.01
+                    parameter.mul_(0.01)
                     # Until a reward is seen, advantages are then zero and not magnified noise.
                     parameter[:n_options] *= head is self.actor[-1]
 

@@ -25,7 +25,7 @@ class OptionCritic(OptionAlgorithm):
         n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs.
         termination_ent_coef, option_ent_coef: entropy bonuses of the terminations and of the
             policy over options, which keep options from collapsing.
-        usage_ent_coef: an entropy bonus on the options' shares of a rollout, which keeps all in use.
+        usage_ent_coef: an entropy bonus on the options' shares of a rollout, to keep all in use.
         diversity_coef: pushes the other options away from the running option's action.
         update_all: every option learns from each step, with importance weights.
         initiation, influence: see `OptionCriticPolicy`.
@@ -63,10 +63,10 @@ class OptionCritic(OptionAlgorithm):
         batch_size: int = 128,
         n_epochs: int = 4,
         gamma: float = 0.99,
-        gae_lambda: float = 0.75,
+        gae_lambda: float = 0.7,
         clip_range: Any = 0.2,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.07,
+        ent_coef: float = 0.06,
         termination_ent_coef: float = 0.15,
         option_ent_coef: float = 0.15,
         usage_ent_coef: float = 0.3,

@@ -235,7 +235,7 @@ class OptionCriticPolicy(BasePolicy):
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[NDArray[Any], OptionState]:
-        """Return actions, and the `state` to pass back in. Without it, options are chosen afresh."""
+        """Return actions, and the `state` to pass back in. Without it, options start afresh."""
         if self.training:
             self.set_training_mode(False)
         tensors, batched = self.obs_to_tensor(observation)

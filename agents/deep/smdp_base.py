@@ -14,7 +14,7 @@ from gym_options.wrappers.smdp import SMDPSpec
 
 
 class PrimitiveMonitor(VecEnvWrapper):
-    """Puts undiscounted returns and primitive steps in `info["episode"]`, whatever a Monitor did."""
+    """Puts undiscounted returns and primitive steps in `info["episode"]`, over a Monitor's."""
 
     def __init__(self, venv: VecEnv) -> None:
         super().__init__(venv)

@@ -29,7 +29,7 @@ class _Discounted(ReplayBuffer):
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
         self.discounts[self.pos] = [info["discount"] for info in infos]
         self.masks[self.pos] = [info["action_mask"] for info in infos]
-        # SB3 draws each sample's env out of our sight, so the stored action carries the env's index.
+        # SB3 draws each sample's env out of our sight, so the stored action carries that index.
         action = action + self.masks.shape[2] * np.arange(self.n_envs)
         super().add(obs, next_obs, action, reward, done, infos)
 
@@ -45,11 +45,11 @@ class SMDPReplayBuffer(_Discounted):
     """For array observations."""
 
 
-class SMDPDictReplayBuffer(_Discounted, DictReplayBuffer):  # type: ignore[misc]
+class SMDPDictReplayBuffer(_Discounted, DictReplayBuffer):
     """For Dict observations."""
 
 
-class SMDPDQN(SMDPAlgorithm, DQN):  # type: ignore[misc]
+class SMDPDQN(SMDPAlgorithm, DQN):
     """DQN on an `SMDPWrapper`, with the target R + gamma ** k max Q over options that can start.
 
     It takes DQN's arguments. `gamma` comes from the wrapper.

@@ -33,15 +33,15 @@ class _Discounted(RolloutBuffer):
         self.returns = self.advantages + self.values
 
 
-class SMDPRolloutBuffer(_Discounted, MaskableRolloutBuffer):  # type: ignore[misc]
+class SMDPRolloutBuffer(_Discounted, MaskableRolloutBuffer):
     """For array observations."""
 
 
-class SMDPDictRolloutBuffer(_Discounted, MaskableDictRolloutBuffer):  # type: ignore[misc]
+class SMDPDictRolloutBuffer(_Discounted, MaskableDictRolloutBuffer):
     """For Dict observations."""
 
 
-class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
+class SMDPPPO(SMDPAlgorithm, MaskablePPO):
     """MaskablePPO on an `SMDPWrapper`, with gamma ** k in GAE and in time-limit bootstraps.
 
     It takes MaskablePPO's arguments. `gamma` comes from the wrapper.
@@ -56,7 +56,7 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
-        defaults = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
+        defaults: dict[str, Any] = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
         super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
         self._read_wrapper(gamma)
         if _init_setup_model:

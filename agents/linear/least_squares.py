@@ -107,6 +107,7 @@ class LOEM(_LeastSquares):
         With a batch of `observations`, plan for control: back up the best option that can start at
         each, and fit theta to those values.
         """
+        fit: NDArray[Any]
         if observations is None:
             b, F = self.model()
             fit, allowed, rewards, onward = (

@@ -48,7 +48,7 @@ class LinearOptionCritic(OptionCriticAgent):
     @property
     def weights(self) -> Floats:
         """The critic's weights `[k, o]`."""
-        return self.memory.q  # type: ignore[no-any-return]
+        return self.memory.q
 
     @property
     def options(self) -> list[Option]:

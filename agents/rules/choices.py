@@ -80,27 +80,28 @@ def bar(initiation: Any, observation: Any, scores: Floats, barred: float) -> Non
 
 
 @inline
-def greatest(scores: Floats) -> float:
-    """The maximum."""
-    top = -math.inf
+def greatest(scores: Floats) -> tuple[float, int]:
+    """The maximum, and its place or, if several scores share it, -1."""
+    top, place = -math.inf, -1
     for o in range(len(scores)):
+        place = o if scores[o] > top else -1 if scores[o] == top else place
         top = scores[o] if scores[o] > top else top
-    return top
+    return top, place
 
 
 @inline
-def epsilon_greedy(scores: Floats, top: float, epsilon: float, stream: Stream) -> int:
-    """Choose evenly among the scores equal to `top` or, with `epsilon`, among all finite ones."""
-    floor = -HUGE * HUGE if uniform(stream) < epsilon else top
-    count = chosen = 0
+def epsilon_greedy(scores: Floats, top: float, place: int, epsilon: float, stream: Stream) -> int:
+    """Choose evenly among the `greatest` scores or, with `epsilon`, among all finite ones."""
+    exploring = uniform(stream) < epsilon
+    if place >= 0 and not exploring:
+        return place
+    floor, count = -HUGE * HUGE if exploring else top, 0
     for o in range(len(scores)):
         count += scores[o] >= floor
-        chosen = o if scores[o] >= floor else chosen
-    if count > 1:
-        rank = below(count, stream)
-        for o in range(len(scores)):
-            chosen = o if rank >= 0 and scores[o] >= floor else chosen
-            rank -= scores[o] >= floor
+    rank, chosen = below(count, stream), 0
+    for o in range(len(scores)):
+        chosen = o if rank >= 0 and scores[o] >= floor else chosen
+        rank -= scores[o] >= floor
     return chosen
 
 

@@ -65,7 +65,7 @@ def q_learning(m: QMemory, s: int, reward: float, event: int, stream: Stream) ->
         greet(m.optimism, s, m.q, m.q_u)
     values(None, m.q, s, 0, m.scores)
     bar_given(m.given, s, m.scores, -math.inf)
-    top = greatest(m.scores)
+    top, place = greatest(m.scores)
     if event != START:
         if not abs(reward + top) < HUGE:
             return DIVERGED
@@ -83,7 +83,7 @@ def q_learning(m: QMemory, s: int, reward: float, event: int, stream: Stream) ->
         if event != STEP:
             return 0
     if event == START or ends(m.given, s, m.now[OPTION], stream):
-        start(m.now, epsilon_greedy(m.scores, top, m.epsilon, stream))
+        start(m.now, epsilon_greedy(m.scores, top, place, m.epsilon, stream))
     m.now[X] = s
     return act(m.given, s, m.now, stream)
 

@@ -8,11 +8,11 @@ After the step (s, o, a, r, s'), with V the greedy value or the mean under a lea
     termination(s', o) -= alpha_beta beta (1 - beta) (Q(s', o) - V(s') + eta)
     mu     += alpha_mu mu (Q(s', .) - V(s')), where an option is chosen
 
-`policy` holds logits: the thesis's weights over the temperature. Its step is alpha_pi / temperature;
+`policy` holds logits: the thesis's weights over the temperature T. Its step is alpha_pi / T;
 the gradient's own factor 1 / temperature is left out. A is one of the three `ADVANTAGES`.
 
-Two additions leave the fixed point as it is. `value_sharing` gives the other options' values a share
-of each change, since much of it is common to all. `damping` weights the critic's step by the ratio
+Two additions speed up control. `value_sharing` gives the other options' values a share of each
+change, since much of it is common to all. `damping` weights the critic's step by the ratio
 pi_new(a) / pi_old(a), to first order, so that a blunder that the policy has just dropped does not
 stay in the values.
 """
@@ -189,7 +189,8 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     values(view, m.q, x, 0, q)
     values(None, m.scores, 0, 0, usable)
     bar_given(m.given, observation, usable, -math.inf)
-    v = top = greatest(usable)
+    top, place = greatest(usable)
+    v = top
     if m.mu.shape[1]:
         values(view, m.mu, x, 0, mu)
         bar_given(m.given, observation, mu, -HUGE)
@@ -202,7 +203,7 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     margin, beta = m.margin + m.relative_margin * m.spread[0], _beta(view, m, x, running)
     ended = (event == START) | (uniform(stream) < beta)
     chosen = (
-        categorical(mu, stream) if m.mu.shape[1] else epsilon_greedy(usable, top, m.epsilon, stream)
+        categorical(mu, stream) if m.mu.shape[1] else epsilon_greedy(usable, top, place, m.epsilon, stream)
     )
     option = chosen if ended else running
     for o in range(m.mu.shape[1]):

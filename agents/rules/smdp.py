@@ -1,11 +1,11 @@
 """SMDP-TDC(lambda), for control and for prediction.
 
-An option runs k steps from phi to phi' and collects R. With delta = R + gamma^k theta.phi' - theta.phi,
+An option runs k steps from phi to phi' and collects R; delta = R + gamma^k theta.phi' - theta.phi.
 
     theta += alpha rho (delta e - gamma^k (1 - lambda) (e.w) phi')
     w     += alpha_w (rho delta e - (phi.w) phi)
 
-where e = phi when lambda = 0. Primitive options give TDC; alpha_w = 0 gives TD, Sarsa and Q-learning.
+With lambda = 0, e is phi. Primitive options give TDC; alpha_w = 0 gives TD, Sarsa and Q-learning.
 """
 
 from __future__ import annotations
@@ -113,10 +113,10 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
         values(m.phi, m.theta, x, 0, m.scores)
         kept = m.scores[running]
         bar_given(m.given, observation, m.scores, -math.inf)
-        top = greatest(m.scores)
-        option = backed = epsilon_greedy(m.scores, top, m.epsilon, stream)
+        top, place = greatest(m.scores)
+        option = backed = epsilon_greedy(m.scores, top, place, m.epsilon, stream)
         if not m.on_policy and m.scores[option] < top:
-            backed = epsilon_greedy(m.scores, top, 0.0, stream)
+            backed = epsilon_greedy(m.scores, top, place, 0.0, stream)
         if event != START:
             later = m.scores[backed] if ended else kept
             discount = 0.0 if event == TERMINATED else m.sums[1]

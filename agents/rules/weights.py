@@ -14,7 +14,7 @@ from numba import types
 from numba.extending import overload
 
 from gym_options._encoding import Floats, Ints, encode
-from gym_options._jit import accessor, inline
+from gym_options._jit import OPTIONS, accessor, inline
 
 u64: Any = np.uint64
 """Unsigned indices spare numba a test for negative ones."""
@@ -33,7 +33,7 @@ def _state(observation: Any) -> int:
     raise NotImplementedError("only kernels can call this")
 
 
-@overload(_state, strict=False, jit_options={"forceinline": True, "_nrt": False})
+@overload(_state, strict=False, jit_options=OPTIONS | {"forceinline": True})
 def _state_by_type(observation: Any) -> Any:
     return (lambda x: x) if isinstance(observation, types.Integer) else (lambda x: 0)
 
@@ -91,11 +91,11 @@ def add(view: Any, w: Floats, x: int, column: int, step: float) -> None:
 
 
 class Trace(NamedTuple):
-    """A sparse eligibility trace: `count[0]` entries, each at a flat index `cells[k]` of the weights."""
+    """A sparse eligibility trace: `size[0]` entries, at the flat indices `cells` of the weights."""
 
     cells: Ints
     values: Floats
-    count: Ints
+    size: Ints
     place: Ints
     """One more than the entry of each weight, or 0."""
 
@@ -103,9 +103,9 @@ class Trace(NamedTuple):
 @inline
 def _mark_one(trace: Trace, cell: int, amount: float) -> None:
     if trace.place[cell] == 0:
-        trace.cells[trace.count[0]], trace.values[trace.count[0]] = cell, 0.0
-        trace.count[0] += 1
-        trace.place[cell] = trace.count[0]
+        trace.cells[trace.size[0]], trace.values[trace.size[0]] = cell, 0.0
+        trace.size[0] += 1
+        trace.place[cell] = trace.size[0]
     trace.values[trace.place[cell] - 1] += amount
 
 
@@ -127,12 +127,12 @@ def fade(trace: Any, factor: float) -> None:
     if trace is None:
         return
     kept = 0
-    for k in range(trace.count[0]):
+    for k in range(trace.size[0]):
         cell, amount = trace.cells[k], trace.values[k] * factor
         trace.cells[kept], trace.values[kept] = cell, amount
         kept += abs(amount) >= 1e-6
         trace.place[cell] = kept * (abs(amount) >= 1e-6)
-    trace.count[0] = kept
+    trace.size[0] = kept
 
 
 @inline
@@ -141,7 +141,7 @@ def traced_value(view: Any, trace: Any, w: Floats, x: int, column: int) -> float
     if trace is None:
         return value(view, w, x, column)
     total = 0.0
-    for k in range(trace.count[0]):
+    for k in range(trace.size[0]):
         total += trace.values[k] * w.flat[trace.cells[k]]
     return total
 
@@ -152,5 +152,5 @@ def traced_add(view: Any, trace: Any, w: Floats, x: int, column: int, step: floa
     if trace is None:
         add(view, w, x, column, step)
         return
-    for k in range(trace.count[0]):
+    for k in range(trace.size[0]):
         w.flat[trace.cells[k]] += step * trace.values[k]

@@ -63,7 +63,8 @@ class QLearning(_ValueLearning):
     """Q-learning (Watkins's Q(lambda) with `trace_decay`)."""
 
     def __init__(self, env: gym.Env[Any, Any] | str, **settings: Any) -> None:
-        super().__init__(env, **{**settings, "options": None})
+        settings.pop("options", None)  # A saved agent's settings have it.
+        super().__init__(env, None, **settings)
 
 
 class Sarsa(QLearning):
@@ -82,9 +83,9 @@ class SMDPQLearning(_ValueLearning):
 
 
 class IntraOptionQLearning(SMDPQLearning):
-    """Q-learning that updates, at each step, every Markov option that could have taken its action."""
+    """Q-learning that updates, at each step, every option that could have taken its action."""
 
-    rule = staticmethod(intra_option.q_learning)  # type: ignore[assignment]
+    rule = staticmethod(intra_option.q_learning)
     tables_only = True
 
     def _memory(self) -> Any:
@@ -107,4 +108,4 @@ class IntraOptionQLearning(SMDPQLearning):
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        return self.memory.q  # type: ignore[no-any-return]
+        return self.memory.q

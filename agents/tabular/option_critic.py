@@ -29,7 +29,7 @@ THESIS = {
 
 
 class TabularOptionCritic(OptionCriticAgent):
-    """Learns options end to end (thesis Algorithm 5). The preset "thesis" has the thesis's settings.
+    """Learns options end to end (thesis Algorithm 5). The preset "thesis" has its settings.
 
     Args:
         deliberation_cost: eta, in reward units. None follows the size of the TD errors.
@@ -57,7 +57,7 @@ class TabularOptionCritic(OptionCriticAgent):
     @property
     def q_values(self) -> Floats:
         """`q[s, o]`."""
-        return self.memory.q  # type: ignore[no-any-return]
+        return self.memory.q
 
     def _allowed(self, states: Any) -> Any:
         sets = None if self.given is None else self.given.initiation

@@ -55,7 +55,7 @@ class TD(TDAgent):
 
 
 class AugmentedTD(ActingAgent):
-    """`n_steps`-step TD for Q(s, o) under `mu` (default: uniform), on state-option pairs (5.14, 5.15)."""
+    """`n_steps`-step TD for Q(s, o) under `mu`, by default uniform (5.14, 5.15)."""
 
     rule = staticmethod(intra_option.pair_td)
     expected = False
@@ -110,7 +110,7 @@ class AugmentedTD(ActingAgent):
     @property
     def q_values(self) -> Floats:
         """`q[s, o]`, or with features the weights `[k, o]`."""
-        return self.memory.q  # type: ignore[no-any-return]
+        return self.memory.q
 
 
 class IntraOptionTD(AugmentedTD):

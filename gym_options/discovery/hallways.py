@@ -40,7 +40,7 @@ def _gaps(floor: Mask, max_width: int) -> Mask:
 def _rooms_and_hallways(
     layout: Any, max_width: int
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Return each state's room and hallway (0 for none), and the (room, hallway) pairs that touch."""
+    """Return each state's room and hallway (0 for none), and the pairs of those that touch."""
     floor = ~layout.walls
     doors = np.zeros_like(floor)
     # Wider gaps count only inside what narrower ones leave as one room.

@@ -17,7 +17,7 @@ MAX_SIDE = 512
 class FloorPlan:
     """A plan of `2 * height + 1` rows of `2 * width + 1` characters.
 
-    Odd rows and columns hold cells: P, G, Y or B for the colour, `S` for the start (yellow), `*` for
+    Odd rows and columns hold cells: P, G, Y or B (the colour), `S` for the start (yellow), `*` for
     the goal (purple). Between two cells, `|`, `-` or `#` is a wall and a space is none. The edge of
     the plan is always a wall.
 
@@ -72,7 +72,7 @@ class FloorPlan:
         self.start: tuple[float, float] = tuple((np.argwhere(cells == "S")[0] + 0.5).tolist())
 
     def pose(self, start: Any) -> tuple[float, float, int]:
-        """Check a start (x, y, heading in radians); return it with the heading in 30 degree turns."""
+        """Check a start (x, y, radians); return it with the heading in turns of 30 degrees."""
         x, y, heading = check.array("start", start, (3,)).tolist()
         if (
             not (0 < x < self.width - 1e-4 and 0 < y < self.height - 1e-4)

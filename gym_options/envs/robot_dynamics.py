@@ -24,7 +24,7 @@ _NORMAL = np.array([NormalDist().inv_cdf((k + 0.5) / 1024) for k in range(1024)]
 
 
 class RobotWorld(NamedTuple):
-    """`cells[x, y]` packs the walls (4 bits), the colour (2) and the goal. `state` is the observation."""
+    """`cells[x, y]` packs walls (4 bits), colour (2) and goal. `state` is the observation."""
 
     cells: NDArray[np.uint8]
     state: NDArray[np.float32]

@@ -35,7 +35,7 @@ def _step_all(
     """Step each env, or restart it if `elapsed` is -1. Refuse a batch with an invalid action."""
     invalid = False
     for i in range(len(actions)):
-        invalid |= np.uint64(actions[i]) >= np.uint64(n_actions)
+        invalid |= bool(np.uint64(actions[i]) >= np.uint64(n_actions))
     if invalid:
         return False
     for i in range(len(actions)):
@@ -144,7 +144,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             raise ValueError(
                 f"actions must be {n} integers from 0 to {self._n_actions - 1}, got {actions!r}"
             )
-        info = {}
+        info: dict[str, Any] = {}
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
             ended = terminated | truncated
             if ended.any():

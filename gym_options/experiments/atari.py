@@ -47,7 +47,7 @@ def rom_name(game: str) -> str:
 
 
 def make_atari(game: str, n_envs: int = 16) -> VecEnvAdapter:
-    """Four stacked 84 x 84 frames, 4 frames a step. Agents get rewards' signs; logs get true scores."""
+    """Four stacked 84 x 84 frames, 4 frames a step. Agents get rewards' signs; logs get scores."""
     rom = rom_name(game)
     from ale_py import AtariVectorEnv
 

@@ -20,7 +20,7 @@ OPTION_SETS = ("primitive", "hallway", "random", "eigen", "bottleneck")
 
 
 def agent_class(name: str) -> Any:
-    """Find one of our agents (in any case, with or without dashes), PPO, A2C, DQN, or `module:name`."""
+    """Find one of our agents, PPO, A2C or DQN, whatever the case and dashes; or `module:name`."""
     known = {
         n.lower(): f"gym_options.agents:{n}" for n in agents.__all__ if n != "OptionCriticPolicy"
     }
@@ -106,7 +106,7 @@ def wrap_for(kind: Any, env: gym.Env[Any, Any], settings: dict[str, Any]) -> gym
 def _options(given: Any, env: gym.Env[Any, Any]) -> Any:
     if given is None:
         raise ValueError(
-            f"this agent needs the setting options, such as hallway+primitive; the sets are {OPTION_SETS}"
+            f"this agent needs the setting options: any of {', '.join(OPTION_SETS)}, joined by +"
         )
     return option_set(given, env) if isinstance(given, str) else given
 

@@ -16,7 +16,7 @@ from gym_options.mdp import FiniteMDP
 def demo(
     total_timesteps: int = 60_000, episodes: int = 5, seed: int = 0, gif: Path = Path("demo.gif")
 ) -> None:
-    """Without a display, the episodes go to `gif`, or if that exists, to a numbered file beside it."""
+    """Without a display, the episodes go to `gif`, or if that exists, to a file beside it."""
     model = OptionCritic("MlpPolicy", gym.make("FourRooms-v0"), n_options=4, seed=seed)
     result = score(
         model.learn(total_timesteps, progress_bar=True),
@@ -25,9 +25,8 @@ def demo(
         seed=seed,
     )
     timed = FiniteMDP.from_env(gym.make("FourRooms-v0", step_reward=-1, goal_reward=-1), gamma=1)
-    print(
-        f"Mean steps to the goal: {result.mean_length:.2f} (exact optimum: {-timed.start @ planning.solve(timed).values:.2f})"
-    )
+    fewest = -timed.start @ planning.solve(timed).values
+    print(f"Mean steps to the goal: {result.mean_length:.2f} (exact optimum: {fewest:.2f})")
     shares = ", ".join(f"{share:.0%}" for share in result.usage)
     print(
         f"Options last {result.mean_duration:.1f} steps on average and take {shares} of the steps."

@@ -128,7 +128,7 @@ def score(
     normalize, masks = _normalizer(model), None
     if isinstance(env, gym.Env):
         masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("smdp") else None
-        env = gym.vector.SyncVectorEnv([lambda single=env: single])  # type: ignore[misc]
+        env = gym.vector.SyncVectorEnv([lambda single=env: single])
     if isinstance(env, gym.vector.VectorEnv):
         observations = env.reset(seed=seed)[0]
     else:
@@ -143,7 +143,8 @@ def score(
     )
     left, totals, finished = (episodes + np.arange(n)) // n, np.zeros((n, 2)), []
     state, starts, idle = None, np.ones(n, dtype=bool), np.zeros(n, dtype=bool)
-    usage, switches = np.zeros(0), 0
+    usage: NDArray[Any] = np.zeros(0)
+    switches = 0
     while left.any():
         actions, state = predict(normalize(observations), state, starts)
         observations, rewards, *ends, info = env.step(actions)

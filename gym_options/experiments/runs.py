@@ -34,7 +34,7 @@ class _Recorder(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         _, reward, terminated, truncated, info = result = self.env.step(action)
         self.steps += info["duration"] if self.semi_markov else 1
-        self.score += info["undiscounted_reward"] if self.semi_markov else reward
+        self.score += float(info["undiscounted_reward"] if self.semi_markov else reward)
         if terminated or truncated:
             self.log["lengths"].append(self.steps)
             self.log["returns"].append(self.score)

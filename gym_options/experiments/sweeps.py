@@ -9,6 +9,7 @@ import inspect
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +97,7 @@ def _variants(
         )
         for picks in itertools.product(*map(enumerate, grid.values())):
             shown = [
-                f"{key}={value if value is None or np.isscalar(value) else f'#{i}'}"
+                f"{key}={value if isinstance(value, str | Real | None) else f'#{i}'}"
                 for (key, values), (i, value) in zip(grid.items(), picks, strict=True)
                 if len(values) > 1
             ]
@@ -146,7 +147,7 @@ def sweep(
         out: a folder for finished runs. Calling again with it runs only what is missing.
         backend: a joblib backend, or "ray" (with the `cluster` extra).
     """
-    budget = {"total_timesteps": total_timesteps, "total_episodes": total_episodes}
+    budget: dict[str, Any] = {"total_timesteps": total_timesteps, "total_episodes": total_episodes}
     budget = {
         key: None if value is None else check.integer(key, value) for key, value in budget.items()
     }

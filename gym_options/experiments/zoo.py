@@ -1,4 +1,4 @@
-"""rl-zoo3 with our agents: `python -m gym_options.experiments.zoo train --algo oc --env FourRooms-v0`.
+"""rl-zoo3 with our agents: `python -m gym_options.experiments.zoo train --algo oc --env ID`.
 
 The algorithms are `oc`, `a2oc` and `dqnoc`. `enjoy` works in place of `train`.
 """
@@ -8,13 +8,14 @@ from __future__ import annotations
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from gym_options import _checks as check
 from gym_options.agents import A2OC, DQNOC, OptionCritic
 
-ALGORITHMS = {"oc": OptionCritic, "a2oc": A2OC, "dqnoc": DQNOC}
+ALGORITHMS: dict[str, Any] = {"oc": OptionCritic, "a2oc": A2OC, "dqnoc": DQNOC}
 HYPERPARAMETERS = Path(__file__).with_name("zoo.yml")
 
 

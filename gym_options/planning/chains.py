@@ -81,7 +81,7 @@ class Resolvent:
         self.matrix = csr_array(sparse.eye_array(n) - K)
         if direct is None:
             direct = n <= SMALL or not mixes_fast(K)
-        # The matrix is diagonally dominant, so it needs no pivoting and keeps its fill-reducing order.
+        # A diagonally dominant matrix needs no pivoting, and so keeps its fill-reducing order.
         settings: dict[str, Any] = {
             "permc_spec": "MMD_AT_PLUS_A",
             "diag_pivot_thresh": 0,

@@ -1,4 +1,4 @@
-"""What follows from one flat policy (thesis chapter 2). A policy is `[s, a]`, or an action for each state."""
+"""What follows from a flat policy, `[s, a]` or an action for each state (thesis chapter 2)."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def evaluate(
     tol: float = 1e-10,
     max_iterations: int = MAX_SWEEPS,
 ) -> Floats:
-    """Return `v[s]`, by a sparse factorisation ("direct") or by sweeps within `tol` ("iterative")."""
+    """Return `v[s]`, by factorisation ("direct") or by sweeps to within `tol` ("iterative")."""
     check.choice("method", method, ["auto", "direct", "iterative"])
     tol, max_iterations = (
         check.positive("tol", tol),
@@ -60,7 +60,7 @@ def successor_representation(
 
 
 def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
-    """Return the long-run share of time in each state, from `mdp.start` and back to it at each end."""
+    """Return each state's long-run share of time, restarting from `mdp.start` at each end."""
     P, n = chain(mdp, policy)[0], mdp.n_states
     ending = 1 - P.sum(axis=1)
     # Node n stands between an end and the next start, and takes no time.

@@ -98,7 +98,7 @@ def _plain(rows: Rows, n: int, gamma: float, follow: int) -> Iterator[Round]:
 
 
 def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Iterator[Round]:
-    """Where states mix fast, all that converges slowly is the values' level, and few actions compete.
+    """Where states mix fast, only the values' level converges slowly, and few actions compete.
 
     So after each Gauss-Seidel sweep we shift the level by as much as explains the mean change, for
     as long as that helps. Such a sweep carries about 1.7 steps' worth of a change in level.

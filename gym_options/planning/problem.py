@@ -70,7 +70,7 @@ def weights(
     )
     scaled *= mu
     for state in np.flatnonzero(~scaled.any(axis=1)):
-        if not mdp.is_final(state):
+        if not mdp.is_final(int(state)):
             raise ValueError(
                 f"no option {'that mu chooses ' if np.ndim(mu) else ''}can start in state {state}; "
                 "widen an initiation set, or add primitive_options"

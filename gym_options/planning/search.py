@@ -19,7 +19,7 @@ from gym_options.planning.sweeps import Rows, as_rows
 
 
 class _Tree(NamedTuple):
-    """Values `q[level, s, o]`. A node holds its first guess until `visit[level, s]` is this search."""
+    """Values `q[level, s, o]`. A node holds its guess until `visit[level, s]` is this search."""
 
     rows: Rows
     guess: Floats

@@ -1,6 +1,6 @@
 """Multi-step evaluation as matrix splitting (thesis chapter 4).
 
-A continuation function lambda(s, s') splits I - gamma P into M - N, with M = I - gamma (P * lambda).
+A continuation lambda(s, s') splits I - gamma P into M - N, with M = I - gamma (P * lambda).
 """
 
 from __future__ import annotations

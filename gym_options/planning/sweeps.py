@@ -129,7 +129,7 @@ def select(
 def follow(
     rows: Rows, ends: Indices, v: Floats, out: Floats, first: int, negligible: float
 ) -> tuple[float, int]:
-    """out = r + P v from state `first` on; return the greatest change and the first state to change."""
+    """out = r + P v from `first` on; return the greatest change and the first state to change."""
     largest = 0.0
     for s in range(np.uint64(first), np.uint64(len(v))):
         value = rows.reward[s] + _product(rows, rows.indptr[s], ends[s], v)

@@ -1,4 +1,4 @@
-"""What a deliberation cost does to terminations (thesis Figures 5.6, 5.9 and 5.11), on four rooms."""
+"""What a deliberation cost does on four rooms (thesis Figures 5.6, 5.9 and 5.11)."""
 
 from __future__ import annotations
 

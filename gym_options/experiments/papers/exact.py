@@ -18,7 +18,7 @@ TOL = 1e-8
 
 
 def splittings(study: Study) -> Table:
-    """Table 4.1, for the uniform policy. The time is the best of `runs`, and includes the set-up."""
+    """Table 4.1, for the uniform policy. The time is the best of `runs`, set-up included."""
     env = study.env("FourRooms-v0")
     mdp, in_room = FiniteMDP.from_env(env), 1 - hallway_options(env).termination.min(axis=1)
     policy = np.full((mdp.n_states, 4), 0.25)

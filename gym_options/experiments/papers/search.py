@@ -27,7 +27,7 @@ CONDITIONS = {
 
 
 class _Condition:
-    """Learns option values off-policy from random actions, and takes the best option's likeliest action."""
+    """Learns option values off-policy, and takes the best option's likeliest action."""
 
     def __init__(self, env: gym.Env[Any, Any], seed: int, kind: str, rollouts: int) -> None:
         self.env, self.seed, self.rollouts = env, seed, rollouts

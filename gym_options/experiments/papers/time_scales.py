@@ -41,7 +41,7 @@ def _train(budget: int, agent: Any) -> dict[str, Any]:
     while marks[-1][1] < budget:
         agent.learn(budget // POINTS, reset_num_timesteps=False)
         goals = np.count_nonzero(agent.episode_lengths < agent.env.spec.max_episode_steps)
-        marks.append((agent.num_timesteps, agent.option_statistics["started"], goals))
+        marks.append((agent.num_timesteps, agent.option_statistics["started"], int(goals)))
     steps, decisions, goals_so_far = np.transpose(marks)
     grid = np.linspace(0, budget, POINTS + 1)
     by_step, by_decision = (np.interp(grid, x, goals_so_far) for x in (steps, decisions))
@@ -71,7 +71,7 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
         )
     plots.learning_curves(result, axes["c"], smooth=5)
 
-    example.learn(budget)
+    example.learn(10 * budget)  # The map needs all 200 options' values to settle.
     durations = 1 / example.settings["options"].termination[0]
 
     def chosen(observations: Any) -> Any:

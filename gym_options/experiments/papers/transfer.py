@@ -42,6 +42,7 @@ def run(study: Study) -> Table:
 
     ax = plots.learning_curves(result, study.figure("a", (8, 4.5))["a"], series="lengths", smooth=5)
     ax.set(
+        ylim=(0.7 * min(min(line.get_ydata()) for line in ax.lines), 1000),
         yscale="log",
         title=f"The goal moves after {EPISODES} episodes ({study.runs} runs, 95% intervals)",
     )
