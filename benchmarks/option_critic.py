@@ -1,5 +1,7 @@
 """The deep option-critic agents beside the stock SB3 algorithms."""
 
+import time
+
 import gymnasium as gym
 import numpy as np
 from stable_baselines3 import A2C, DQN, PPO
@@ -10,6 +12,7 @@ from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script
 from gym_options import FiniteMDP, planning
 from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.experiments import score
+from gym_options.experiments.atari import AGENTS, make_atari
 from gym_options.options import tabulate
 
 SEEDS = range(5)
@@ -260,3 +263,31 @@ def memory():
         yield Row(
             f"`{kind}`, {steps:,} steps and ten times that", "flat", measured, long < 1.03 * short
         )
+
+
+@benchmark
+def atari():
+    """Pong on the CPU: steps per second of wall time, with one thread for the network and the
+    command's default settings; DQN and `DQNOC` learn from the first step. No score was measured."""
+
+    def rate(model, steps):
+        began = time.perf_counter()
+        return model.learn(steps).num_timesteps / (time.perf_counter() - began)
+
+    small = {"buffer_size": 10_000, "learning_starts": 0}
+    for name, (kind, n_envs, settings) in AGENTS.items():
+        model = kind(
+            "CnnPolicy", make_atari("Pong", n_envs), **settings | (small if kind is DQNOC else {})
+        )
+        yield Row(f"`{name}`, {n_envs} envs", "", f"{rate(model, 2048):.0f} steps/s")
+    stock = DQN("CnnPolicy", make_atari("Pong", 1), **small)
+    yield Row("stock DQN, 1 env", "", f"{rate(stock, 2048):.0f} steps/s")
+    ours, theirs = (
+        sum(getattr(x, "nbytes", 0) for x in vars(m.replay_buffer).values()) for m in (model, stock)
+    )
+    yield Row(
+        "`DQNOC`'s replay buffer",
+        "no larger than DQN's",
+        f"{ours / theirs:.3f} of its size",
+        ours <= theirs,
+    )

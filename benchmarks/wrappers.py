@@ -12,13 +12,13 @@ from gym_options.wrappers import SMDPWrapper
 STEPS = 60_000
 
 
-def run(env, actions, length):
+def run(env, actions, length=None):
     def job():
         env.reset(seed=0)
         steps = 0
         for action in actions:
             _, _, terminated, truncated, info = env.step(action)
-            steps += length(info)
+            steps += length(info) if length else 1
             if terminated or truncated:
                 env.reset()
             if steps >= STEPS:
@@ -40,7 +40,7 @@ def smdp():
     mine, other, bare = best_seconds(
         run(SMDPWrapper(gym.make("FrozenLake-v1"), ours), choices, lambda info: info["duration"]),
         run(peer, choices, lambda info: info["smdp"]["k_exec"]),
-        run(gym.make("FrozenLake-v1"), np.repeat(choices, 3).tolist(), lambda info: 1),
+        run(gym.make("FrozenLake-v1"), np.repeat(choices, 3).tolist()),
         repeats=7,
     )
     measured = f"{other / mine:.2f}x smdpfier, {bare / mine:.0%} of the bare env"

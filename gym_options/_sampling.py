@@ -80,3 +80,14 @@ def softmax(logits: NDArray[Any], out: NDArray[np.float64]) -> None:
     total = 1 / total
     for k in range(len(out)):
         out[k] *= total
+
+
+@inline
+def pick(probabilities: NDArray[np.float64], stream: Stream, deterministic: bool) -> int:
+    """Draw an index, or take the likeliest."""
+    if not deterministic:
+        return categorical(probabilities, stream)
+    best = 0
+    for k in range(len(probabilities)):
+        best = k if probabilities[k] > probabilities[best] else best
+    return best

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -17,8 +17,8 @@ from gym_options.options import Option, RandomPolicy, TabularOptions, as_list
 
 MAX_NESTING = 100
 
-Run = Generator[Any, Any, tuple[Any, int]]
-"""Yields actions and is sent observations; returns the last observation and the steps taken."""
+Run = tuple[Iterator[Any], list[Any]]
+"""A running option's actions, and the cell in which it finds each new observation."""
 
 
 class Initiations:
@@ -68,40 +68,45 @@ class Executor:
         if seed is not None:
             self.random.seed(int(seed))
 
-    def run(
-        self, option: Option, index: int, observation: Any, budget: int = 2**62, depth: int = 0
-    ) -> Run:
-        """Run an option until it ends. While a nested option runs, its parent does not end."""
+    def actions(
+        self, option: Option, index: int, seen: list[Any], budget: int = 2**62, depth: int = 0
+    ) -> Iterator[Any]:
+        """Yield an option's actions until it ends. The caller keeps the observation in `seen[0]`.
+
+        While a nested option runs, its parent does not end.
+        """
         policy, termination, valid = option.policy, option.termination, self._valid
         if isinstance(policy, RandomPolicy):
             policy = functools.partial(policy.sample, uniform=self.random.random)
         if option.on_start is not None:
-            option.on_start(observation)
+            option.on_start(seen[0])
         if option.max_steps is not None and option.max_steps < budget:
             budget = option.max_steps
-        steps = 0
         while True:
-            action = policy(observation)
+            action = policy(seen[0])
             if (type(action) is int and action in valid) or self._is_action(action, option, index):
-                observation = yield action
-                steps += 1
+                yield action
+                budget -= 1
             else:
                 if depth >= MAX_NESTING:
                     raise ValueError(f"{option.label(index)} nests more than {MAX_NESTING} deep")
-                if action.initiation is not None and not action.initiation(observation):
+                if action.initiation is not None and not action.initiation(seen[0]):
                     raise ValueError(
                         f"{option.label(index)} chose the option {action.name!r}, which cannot "
-                        f"start at the observation {observation!r}"
+                        f"start at the observation {seen[0]!r}"
                     )
-                observation, taken = yield from self.run(
-                    action, index, observation, budget - steps, depth + 1
-                )
-                steps += taken
-            if steps >= budget:
-                return observation, steps
-            beta = termination(observation)
-            if beta != 0 and self.ends(option, index, beta):
-                return observation, steps
+                for inner in self.actions(action, index, seen, budget, depth + 1):
+                    yield inner
+                    budget -= 1
+            if not budget or (
+                (beta := termination(seen[0])) != 0 and self.ends(option, index, beta)
+            ):
+                return
+
+    def start(self, index: int, observation: Any) -> tuple[Run, Any]:
+        """Start an option; return its run, for `advance`, and its first action."""
+        actions = self.actions(self.options[index], index, seen := [observation])
+        return (actions, seen), next(actions)
 
     def ends(self, option: Option, index: int, beta: Any) -> bool:
         """Check a termination probability, and draw from it."""
@@ -134,8 +139,10 @@ class Executor:
 
 def advance(run: Run, observation: Any) -> tuple[Any, bool]:
     """Show a running option where it arrived; return its next action, and whether it has ended."""
+    actions, seen = run
+    seen[0] = observation
     try:
-        return run.send(observation), False
+        return next(actions), False
     except StopIteration:
         return None, True
 

@@ -95,11 +95,13 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._executor.seed(seed)
-        self._mask = self.smdp.initiations(self._observation)
-        if not self.smdp.initiations.tests:
-            self._startable = dict(enumerate(self.options))
-        return self._observation, {**info, "action_mask": self._mask.copy()}
+        if seed is not None:
+            self._executor.seed(seed)
+        mask = self._mask
+        if not self._startable or mask is None:
+            self._mask = mask = self.smdp.initiations(self._observation)
+            self._startable = {} if self.smdp.initiations.tests else dict(enumerate(self.options))
+        return self._observation, {**info, "action_mask": mask.copy()}
 
     def _checked(self, action: Any) -> int:
         index = check.integer("action", np.asarray(action)[()], 0, len(self.options) - 1)
@@ -130,56 +132,44 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             option = self.options[action := self._checked(action)]
         if self._viewer is not None:
             self._viewer.show_option(action, True)
-        step, gamma, watching, limit = self.env.step, self.gamma, self._watching, self.max_duration
-        run = self._executor.run(option, action, self._observation, limit + 1)
-        total, undiscounted, discount, duration = 0.0, 0.0, 1.0, 0
-        transitions, observation = [], None
-        try:
-            while True:
-                primitive = run.send(observation)
-                observation, reward, terminated, truncated, info = step(primitive)
-                total += discount * reward  # type: ignore[operator]
-                undiscounted += reward  # type: ignore[operator]
-                duration += 1
-                discount *= gamma
-                if watching:
-                    if self._nested:
-                        undiscounted += info["undiscounted_reward"] - reward
-                        duration += info["duration"] - 1
-                        discount = gamma**duration
-                    if self.record_transitions:
-                        transitions.append(
-                            Transition(
-                                self._observation,
-                                primitive,
-                                float(reward),
-                                observation,
-                                terminated,
-                                truncated,
-                            )
-                        )
-                        self._observation = observation
-                    if not terminated and self._interrupts(action, observation):
-                        break
-                if terminated or truncated:
+        env: Any = self.env
+        gamma, watching, seen = self.gamma, self._watching, [self._observation]
+        total = undiscounted = 0.0
+        discount, duration = 1.0, 0
+        transitions: Any = [] if watching else None
+        for primitive in self._executor.actions(option, action, seen, self.max_duration + 1):
+            observation, reward, terminated, truncated, info = env.step(primitive)
+            seen[0] = observation
+            total += discount * reward
+            undiscounted += reward
+            duration += 1
+            discount *= gamma
+            if watching:
+                if self._nested:
+                    undiscounted += info["undiscounted_reward"] - reward
+                    duration += info["duration"] - 1
+                    discount = gamma**duration
+                if self.record_transitions:
+                    outcome = float(reward), observation, terminated, truncated
+                    transitions.append(Transition(self._observation, primitive, *outcome))
+                    self._observation = observation
+                if not terminated and self._interrupts(action, observation):
                     break
-        except StopIteration:
-            if duration > limit:
+            if terminated or truncated:
+                break
+        else:
+            if duration > self.max_duration:
                 raise ValueError(
-                    f"{option.label(action)} has not ended after max_duration={limit} steps; "
-                    "give it max_steps, or the env a time limit"
-                ) from None
+                    f"{option.label(action)} has not ended after max_duration={self.max_duration} "
+                    "steps; give it max_steps, or the env a time limit"
+                )
         self._observation, mask = observation, self._mask
         if not self._startable or mask is None:
             # A learner bootstraps from a truncated state, but it may be one that no option leaves.
             self._mask = mask = self.smdp.initiations(observation, not (terminated or truncated))
-        info = {
-            **info,
-            "duration": duration,
-            "discount": discount,
-            "undiscounted_reward": float(undiscounted),
-            "action_mask": mask.copy(),
-        }
+        info = info.copy()
+        info["duration"], info["discount"] = duration, discount
+        info["undiscounted_reward"], info["action_mask"] = undiscounted, mask.copy()
         if self.record_transitions:
             info["transitions"] = transitions
         return observation, float(total), terminated, truncated, info

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,10 @@ from gym_options._running import OptionState
 from gym_options.agents.core.agent import Agent, Spaces
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.rules.choices import Given
+from gym_options.agents.rules.deciding import Actor, decide
 from gym_options.execution import Executor, advance
 from gym_options.mdp import FiniteMDP
 from gym_options.options import NotTabularError, Option, TabularOptions, tabulate
-
-Reader = Callable[[Floats], Floats]
-
-
-def epsilon_greedy(q: Floats, allowed: Any, epsilon: float) -> Floats:
-    """Return the probabilities `[i, o]` of epsilon-greedy choices among the `allowed`."""
-    allowed = np.broadcast_to(allowed, q.shape)
-    q = np.where(allowed, q, -np.inf)
-    best = q == q.max(axis=1, keepdims=True)
-    mu = (1 - epsilon) * best / best.sum(axis=1, keepdims=True)
-    return np.asarray(mu + epsilon * allowed / allowed.sum(axis=1, keepdims=True))
 
 
 def rows(table: NDArray[Any], states: NDArray[np.int64]) -> NDArray[Any]:
@@ -101,30 +92,29 @@ class ActingAgent(Agent):
             table /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)
         return table
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
-        """Return the weights `[i, o]` with which options are chosen."""
+    def _actor(self) -> Actor:
+        """Return what `predict` acts by; see `_acting_by`."""
         raise NotImplementedError
 
-    def _beta(self, read: Reader, states: NDArray[np.int64]) -> Floats:
-        """Return `beta[i, o]`."""
-        return (
-            np.ones((len(states), self.n_choices))
-            if self.given is None
-            else rows(self.given.termination, states)
+    def _acting_by(self, chooser: Floats, kind: int, epsilon: float = 0.0) -> Actor:
+        none, scores = np.zeros((0, 0)), np.zeros(self.n_choices)
+        return Actor(
+            self.inputs.view(1),
+            self.given,
+            chooser,
+            kind,
+            epsilon,
+            none,
+            np.zeros(0),
+            none,
+            scores,
+            np.zeros(0),
         )
 
-    def _pi(self, read: Reader, states: NDArray[np.int64], option: NDArray[np.int64]) -> Floats:
-        """Return the running options' `pi[i, a]`."""
-        if self.given is None:
-            return np.asarray(option[:, None] == np.arange(self.n_choices), dtype=float)
-        return np.asarray(self.given.policy[states % len(self.given.policy), option])
-
-    def _draw(self, weights: Floats, deterministic: bool) -> NDArray[np.int64]:
-        return np.asarray(
-            (
-                weights if deterministic else weights / self._rng.exponential(size=weights.shape)
-            ).argmax(axis=1)
-        )
+    @cached_property
+    def actor(self) -> Actor:
+        """The agent's weights, as `predict` reads them."""
+        return self._actor()
 
     def predict(
         self,
@@ -138,54 +128,50 @@ class ActingAgent(Agent):
         With `deterministic`, choices are modes, and an option ends at its median duration.
         """
         observations, batched = self.inputs.batch(observation)
-        n, read, states = (
-            len(observations),
-            self.inputs.reader(observations),
-            self.inputs.states(observations),
-        )
-        fresh = np.broadcast_to(
-            state is None or (False if episode_start is None else episode_start), n
-        ).astype(bool)
-        option, _, carried = (np.zeros(n, np.int64), None, np.zeros(n)) if state is None else state
-        if np.shape(option) != (n,):
-            raise ValueError(f"state must be what predict returned for the same {n} envs")
-        if self.live is not None:
-            actions, state = self._predict_live(
-                observations, read, fresh, np.array(option), carried, deterministic
+        n, inputs = len(observations), self.inputs.prepared(observations)
+        option, actions, switched = np.zeros(n, np.int64), np.zeros(n, np.int64), np.ones(n, bool)
+        carried = np.zeros(n, dtype=float if self.live is None else object)
+        if state is not None:
+            if len(state[0]) != n:
+                raise ValueError(f"state must be what predict returned for the same {n} envs")
+            option[:], switched[:], carried[:] = (
+                state[0],
+                0 if episode_start is None else episode_start,
+                state[2],
             )
-            return (actions if batched else actions[0]), state
-        beta = self._beta(read, states)[np.arange(n), option]
-        survival = carried * (1 - beta)
-        switched = fresh | (survival <= 0.5 if deterministic else self._rng.random(n) < beta)
-        if switched.any():
-            sets = None if self.given is None else self.given.initiation
-            mu = self._mu(read, states, True if sets is None else rows(sets, states))
-            option = np.where(switched, self._draw(mu, deterministic), option)
-        actions = self._draw(self._pi(read, states, option), deterministic) + self.first_action
-        state = (
-            None if self.flat else OptionState(option, switched, np.where(switched, 1.0, survival))
+        greedy, stream = bool(deterministic), self._predict_stream
+        if self.live is None:
+            decide(self.actor, inputs, option, carried, switched, greedy, stream, actions)
+            actions += self.first_action
+        else:
+            actions = self._run_live(
+                observations, inputs, OptionState(option, switched, carried), greedy
+            )
+        return (actions if batched else actions[0]), None if self.flat else OptionState(
+            option, switched, carried
         )
-        return (actions if batched else actions[0]), state
 
-    def _predict_live(
-        self,
-        observations: Any,
-        read: Reader,
-        fresh: Any,
-        option: Any,
-        runs: Any,
-        deterministic: bool,
-    ) -> tuple[Any, OptionState]:
+    def _run_live(self, observations: Any, inputs: Any, state: OptionState, greedy: bool) -> Any:
+        """Advance callable options, and let the kernel choose where they end."""
         assert self.live is not None
-        executor, actions, runs = self.live.executor, [], np.array(runs, dtype=object)
+        executor, actions, (option, switched, runs) = self.live.executor, [], state
         for i, observation in enumerate(observations):
-            action, fresh[i] = (None, True) if fresh[i] else advance(runs[i], observation)
-            if fresh[i]:
-                mu = self._mu(
-                    read, self.inputs.states(observations), executor.initiations(observation) > 0
+            action, switched[i] = (None, True) if switched[i] else advance(runs[i], observation)
+            if switched[i]:
+                self.live.given.initiation[0], one = (
+                    executor.initiations(observation),
+                    slice(i, i + 1),
                 )
-                option[i] = self._draw(mu, deterministic)[i]
-                runs[i] = executor.run(executor.options[option[i]], option[i], observation)
-                action = next(runs[i])
+                decide(
+                    self.actor,
+                    inputs[one],
+                    option[one],
+                    np.zeros(1),
+                    switched[one],
+                    greedy,
+                    self._predict_stream,
+                    np.zeros(1, np.int64),
+                )
+                runs[i], action = executor.start(option[i], observation)
             actions.append(action)
-        return np.array(actions), OptionState(option, fresh, runs)
+        return np.array(actions)

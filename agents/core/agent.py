@@ -87,18 +87,18 @@ class Agent(Presets):
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the agent's choices, the env's dynamics and `predict`."""
         self.seed = None if seed is None else check.integer("seed", seed, 0)
-        self._rng = np.random.default_rng(self.seed)
+        rng = np.random.default_rng(self.seed)
         self._course.stream[:], self._course.world_stream[:] = (
-            new_stream(self._rng),
-            new_stream(self._rng),
+            new_stream(rng),
+            new_stream(rng),
         )
-        self._env_seed = int(self._rng.integers(2**31))
+        self._env_seed, self._predict_stream = int(rng.integers(2**31)), new_stream(rng)
         if self._driver is not None:
             self.set_env(self.env)
 
     def seed_predict(self, seed: int) -> None:
         """Seed the choices of `predict` alone."""
-        self._rng = np.random.default_rng([seed, 1])
+        self._predict_stream = new_stream(np.random.default_rng([seed, 1]))
 
     def set_env(self, env: gym.Env[Any, Any]) -> None:
         """Go on in another env with the same spaces, from a new episode."""
@@ -120,7 +120,8 @@ class Agent(Presets):
             elif name in vars(self):
                 raise ValueError(f"{name} cannot be changed; make a new agent")
             self.settings[name] = value
-            vars(self).pop("memory", None)
+            for derived in ("memory", "actor"):
+                vars(self).pop(derived, None)
         super().__setattr__(name, value)
 
     def _array(
@@ -337,7 +338,7 @@ class Agent(Presets):
 
     def __getstate__(self) -> dict[str, Any]:
         bookmark = self._driver.bookmark(self._course) if self._driver else self._bookmark
-        dropped = ("memory", "logger")
+        dropped = ("memory", "actor", "logger")
         return {
             **{k: v for k, v in vars(self).items() if k not in dropped},
             "_driver": None,

@@ -72,9 +72,15 @@ class Inputs:
         if self.n_states is None:
             return np.zeros(len(observations), dtype=np.int64)
         states = observations.astype(np.int64) - self.first
-        if states.min() < 0 or states.max() >= self.n_states:
+        if np.count_nonzero(states.view(np.uint64) >= self.n_states):  # Negatives wrap around.
             raise ValueError(f"the observations {observations} are not all in {self.space}")
         return np.asarray(states)
+
+    def prepared(self, observations: Any) -> NDArray[Any]:
+        """Return a checked batch as the kernels take it."""
+        if self.n_states is None:
+            return np.array([self.prepare(observation) for observation in observations])
+        return self.states(observations)
 
     def reader(self, observations: Any) -> Callable[[Floats], Floats]:
         """Return a function from weights `[row, j]` to their values `[i, j]` for a batch."""

@@ -38,9 +38,7 @@ class LiveOptions:
             starts = memory.now[STARTS]
             answer = respond(memory, prepare(observation), reward, event, stream)
             if event <= STEP and memory.now[STARTS] != starts:
-                index = int(memory.now[OPTION])
-                self._run = self.executor.run(self.executor.options[index], index, observation)
-                self.action = next(self._run)
+                self._run, self.action = self.executor.start(int(memory.now[OPTION]), observation)
             return answer
 
         return wrapped

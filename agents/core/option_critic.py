@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,17 +11,13 @@ from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent, Reader, epsilon_greedy
+from gym_options.agents.core.acting import ActingAgent, rows
 from gym_options.agents.rules import option_critic
+from gym_options.agents.rules.deciding import GREEDY, SOFTMAX, Actor
 from gym_options.options import TabularOptions
 
 RELATIVE_COST = 0.5
 """The default deliberation cost, in mean sizes of the TD error."""
-
-
-def _softmax(logits: Floats) -> Floats:
-    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=-1, keepdims=True))
 
 
 class OptionCriticAgent(ActingAgent):
@@ -143,21 +140,25 @@ class OptionCriticAgent(ActingAgent):
             c["damped"] * norm * self.n_actions / max(self.n_actions - 1, 1),
         )
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
-        if self.memory.mu.shape[1]:
-            return _softmax(np.where(allowed, read(self.memory.mu), -np.inf))
-        return epsilon_greedy(read(self.memory.q), allowed, self.memory.epsilon)
-
-    def _beta(self, read: Reader, states: NDArray[np.int64]) -> Floats:
-        return np.asarray(
-            0.5 + 0.5 * np.tanh(0.5 * (read(self.memory.termination) + self.memory.bias))
+    def _actor(self) -> Actor:
+        m = self.memory
+        actor = (
+            self._acting_by(m.mu, SOFTMAX)
+            if m.mu.shape[1]
+            else self._acting_by(m.q, GREEDY, m.epsilon)
+        )
+        return actor._replace(
+            termination=m.termination, bias=m.bias, policy=m.policy, pi=np.zeros(self.n_actions)
         )
 
-    def _policies(self, read: Reader, states: NDArray[np.int64]) -> Floats:
-        """Return `pi[i, o, a]`."""
-        if self.given is not None:
-            return np.asarray(self.given.policy[states % len(self.given.policy)])
-        return _softmax(read(self.memory.policy).reshape(len(states), self.n_choices, -1))
+    def _heads(
+        self, read: Callable[[Floats], Floats], states: NDArray[np.int64]
+    ) -> tuple[Floats, Floats]:
+        """Return `pi[i, o, a]` and `beta[i, o]`, given a reader of weights for those states."""
+        from scipy.special import expit, softmax
 
-    def _pi(self, read: Reader, states: NDArray[np.int64], option: NDArray[np.int64]) -> Floats:
-        return np.asarray(self._policies(read, states)[np.arange(len(states)), option])
+        m = self.memory
+        beta = expit(read(m.termination) + m.bias)
+        if self.given is not None:
+            return rows(self.given.policy, states), beta
+        return softmax(read(m.policy).reshape(len(states), self.n_choices, -1), axis=2), beta

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent, Reader, epsilon_greedy, rows
+from gym_options.agents.core.acting import ActingAgent
 from gym_options.agents.rules import smdp
+from gym_options.agents.rules.deciding import GREEDY, TABLE, Actor
 from gym_options.agents.rules.weights import Trace
 
 
@@ -78,10 +78,10 @@ class TDAgent(ActingAgent):
             bool(self.on_policy),
         )
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
+    def _actor(self) -> Actor:
         if self._target is None:
-            return epsilon_greedy(read(self.weights), allowed, self.epsilon)
-        return np.asarray(rows(self._target, states) * allowed)
+            return self._acting_by(self.weights, GREEDY, self.epsilon)
+        return self._acting_by(self._target, TABLE)
 
     @property
     def weights(self) -> Floats:

@@ -111,7 +111,13 @@ def compiled_world(env: gym.Env[Any, Any]) -> World | None:
     if base.render_mode == "human":
         return None
     if kind == "gym_options.envs.grid.GridWorld" == _defined_in(base, "step", "observe"):
-        return None if base.obs_type == "pixels" else _Grid(base, limit)
+        states = (
+            base.mdp.n_states
+            == len(base.layout.cells)
+            == getattr(base.observation_space, "n", base.mdp.n_states)
+        )
+        whole = states and base.mdp.n_actions == base.action_space.n and base.obs_type != "pixels"
+        return _Grid(base, limit) if whole else None
     if kind == "gym_options.envs.robot.ColoredRooms":
         from gym_options.envs import robot_dynamics
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options._jit import inline, kernel
-from gym_options._sampling import Stream, categorical, normal, sigmoid, softmax, uniform
+from gym_options._sampling import Stream, normal, pick, sigmoid, softmax, uniform
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -35,14 +35,6 @@ def _mu(critic: Floats, allowed: Flags, epsilon: float, out: Doubles) -> None:
         out[o] = (out[o] == top) * (1 - epsilon) / ties + allowed[o] * epsilon / usable
 
 
-@inline
-def _pick(probabilities: Doubles, stream: Stream, deterministic: bool) -> int:
-    best = 0
-    for k in range(len(probabilities)):
-        best = k if probabilities[k] > probabilities[best] else best
-    return best if deterministic else categorical(probabilities, stream)
-
-
 @kernel
 def terminate(
     actor: Floats,
@@ -62,7 +54,7 @@ def terminate(
     for i in range(len(option)):
         beta = sigmoid(actor[i, option[i] - n]) if 0 <= option[i] < n else 1.0
         survival[i] *= 1 - beta
-        switched[i] = survival[i] <= 0.5 if deterministic else uniform(stream) < beta
+        switched[i] = not survival[i] > 0.5 if deterministic else uniform(stream) < beta
         if switched[i]:
             survival[i], some = 1.0, True
     return some
@@ -83,7 +75,7 @@ def choose_options(
     for i in range(len(option)):
         if switched[i]:
             _mu(critic[i], allowed[i % len(allowed)], epsilon, mu)
-            option[i] = _pick(mu, stream, deterministic)
+            option[i] = pick(mu, stream, deterministic)
 
 
 @kernel
@@ -102,7 +94,7 @@ def choose_actions(
         policy = actor[i, option[i] * width : (option[i] + 1) * width]
         if not continuous:
             softmax(policy, pi)
-            action[i, 0] = _pick(pi, stream, deterministic)
+            action[i, 0] = pick(pi, stream, deterministic)
             continue
         for k in range(size):
             action[i, k] = policy[k] + (

@@ -33,6 +33,8 @@ class DQNOC(OptionAlgorithm):
     Args:
         deliberation_cost: the margin eta of the termination gradient (tau = 0), in reward units.
         exploration_fraction: the share of the first `learn` call over which epsilon falls.
+        initial_ent_coef: falls to `ent_coef` as epsilon does, so that the policies do not commit
+            to what an untrained critic says.
         normalize_values: standardise the critic's targets and scale advantages alike.
         sb3: `policy_kwargs`, `seed`, `device`, `verbose`, `tensorboard_log`, `stats_window_size`.
     """
@@ -48,6 +50,7 @@ class DQNOC(OptionAlgorithm):
             "target_update_interval": 40_000,
             "exploration_final_eps": 0.1,
             "ent_coef": 0.01,
+            "initial_ent_coef": 0.01,
             "termination_ent_coef": 0.0,
             "normalize_values": False,
             "policy_kwargs": {
@@ -81,6 +84,7 @@ class DQNOC(OptionAlgorithm):
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.05,
         ent_coef: float = 0.02,
+        initial_ent_coef: float = 0.5,
         termination_ent_coef: float = 0.002,
         max_grad_norm: float = 10.0,
         normalize_values: bool = True,
@@ -107,6 +111,7 @@ class DQNOC(OptionAlgorithm):
             exploration_initial_eps, exploration_final_eps, exploration_fraction
         )
         self.ent_coef = check.number("ent_coef", ent_coef, 0)
+        self.initial_ent_coef = check.number("initial_ent_coef", initial_ent_coef, 0)
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
         self.normalize_values = normalize_values
         self._target_updated_at = 0
@@ -213,7 +218,9 @@ class DQNOC(OptionAlgorithm):
                 margin=self.deliberation_cost,
                 advantage_scale=1 / network.value_scale,
                 value=0.0,
-                policy_entropy=self.ent_coef,
+                policy_entropy=self._exploration(
+                    self.lifetime_steps, (self.initial_ent_coef, self.ent_coef)
+                ),
                 termination_entropy=self.termination_ent_coef,
                 continuous=network.continuous,
                 learn_mu=False,

@@ -26,6 +26,8 @@ class Exploration:
         if self.steps is None and total_timesteps:
             self.steps = self.fraction * total_timesteps
 
-    def __call__(self, lifetime_steps: int) -> float:
+    def __call__(self, lifetime_steps: int, ends: tuple[float, float] | None = None) -> float:
+        """Return epsilon, or what goes between the two `ends` on the same schedule."""
+        initial, final = ends or (self.initial, self.final)
         done = min(lifetime_steps / max(self.steps or 0, 1), 1)
-        return (1 - done) * self.initial + done * self.final
+        return (1 - done) * initial + done * final

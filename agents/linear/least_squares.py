@@ -12,8 +12,9 @@ from scipy.linalg import lstsq
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent, Reader, rows
+from gym_options.agents.core.acting import ActingAgent, rows
 from gym_options.agents.rules import moments
+from gym_options.agents.rules.deciding import TABLE, Actor
 from gym_options.options import Models, Option
 
 
@@ -62,8 +63,8 @@ class _LeastSquares(ActingAgent):
             self.gamma,
         )
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
-        return np.asarray(rows(self.memory.mu, states) * allowed)
+    def _actor(self) -> Actor:
+        return self._acting_by(self.memory.mu, TABLE)
 
 
 class SMDPLSTD(_LeastSquares):

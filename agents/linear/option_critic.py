@@ -18,20 +18,20 @@ class _LinearOption(RandomPolicy):
     def __init__(self, agent: LinearOptionCritic, o: int) -> None:
         self.agent, self.o = agent, o
 
-    def _read(self, what: Callable[..., Floats], observation: Any) -> Any:
+    def _read(self, head: int, observation: Any) -> Any:
         inputs = self.agent.inputs
         batch = inputs.batch(observation)[0]
-        return what(inputs.reader(batch), inputs.states(batch))[0, self.o]
+        return self.agent._heads(inputs.reader(batch), inputs.states(batch))[head][0, self.o]
 
     def probabilities(self, observation: Any) -> Floats:
-        return np.asarray(self._read(self.agent._policies, observation))
+        return np.asarray(self._read(0, observation))
 
     def sample(self, observation: Any, uniform: Callable[[], float]) -> int:
         sums = self.probabilities(observation).cumsum()
         return self.agent.first_action + int(sums[:-1].searchsorted(uniform(), side="right"))
 
     def termination(self, observation: Any) -> float:
-        return float(self._read(self.agent._beta, observation))
+        return float(self._read(1, observation))
 
 
 class LinearOptionCritic(OptionCriticAgent):

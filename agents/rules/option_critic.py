@@ -203,7 +203,9 @@ def respond(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     margin, beta = m.margin + m.relative_margin * m.spread[0], _beta(view, m, x, running)
     ended = (event == START) | (uniform(stream) < beta)
     chosen = (
-        categorical(mu, stream) if m.mu.shape[1] else epsilon_greedy(usable, top, place, m.epsilon, stream)
+        categorical(mu, stream)
+        if m.mu.shape[1]
+        else epsilon_greedy(usable, top, place, m.epsilon, stream)
     )
     option = chosen if ended else running
     for o in range(m.mu.shape[1]):

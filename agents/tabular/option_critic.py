@@ -70,14 +70,18 @@ class TabularOptionCritic(OptionCriticAgent):
             np.arange(self.inputs.rows),
             {"first_state": self.inputs.first, "first_action": self.first_action},
         )
-        policy, termination = self._policies(np.asarray, states), self._beta(np.asarray, states)
+        policy, termination = self._heads(np.asarray, states)
         return TabularOptions(policy, termination, self._allowed(states), **firsts)  # type: ignore[arg-type]
 
     @property
     def mu(self) -> Floats:
         """The policy over options, `mu[s, o]`."""
-        states = np.arange(self.inputs.rows)
-        return self._mu(np.asarray, states, self._allowed(states))
+        m, allowed = self.memory, self._allowed(np.arange(self.inputs.rows))
+        scores = np.where(allowed, m.mu if m.mu.size else m.q, -np.inf)
+        scores -= scores.max(axis=1, keepdims=True)
+        best, epsilon = (np.exp(scores), 0.0) if m.mu.size else (scores == 0, m.epsilon)
+        mu = (1 - epsilon) * best / best.sum(axis=1, keepdims=True)
+        return np.asarray(mu + epsilon * allowed / allowed.sum(axis=1, keepdims=True))
 
 
 class ActorCritic(TabularOptionCritic):

@@ -7,13 +7,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent, Reader, rows
+from gym_options.agents.core.acting import ActingAgent
 from gym_options.agents.core.td import TDAgent, inverse
 from gym_options.agents.rules import intra_option
+from gym_options.agents.rules.deciding import TABLE, Actor
 from gym_options.options import Models, Option
 
 STEPS_PER_WEIGHT = 2000
@@ -104,8 +104,8 @@ class AugmentedTD(ActingAgent):
             self.expected,
         )
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
-        return rows(self.memory.mu, states)
+    def _actor(self) -> Actor:
+        return self._acting_by(self.memory.mu, TABLE)
 
     @property
     def q_values(self) -> Floats:
@@ -164,8 +164,8 @@ class IntraOptionModelLearning(ActingAgent):
             self._modelled, c["behaviour"], models, visits, self._now(1), self.gamma, c["power"]
         )
 
-    def _mu(self, read: Reader, states: NDArray[np.int64], allowed: Any) -> Floats:
-        return rows(self.memory.behaviour, states)
+    def _actor(self) -> Actor:
+        return self._acting_by(self.memory.behaviour, TABLE)
 
     @property
     def models(self) -> Models:

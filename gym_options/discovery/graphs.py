@@ -14,7 +14,7 @@ from gym_options.planning import solve
 
 EXACT_BETWEENNESS = 1000
 """With more states than this, betweenness is estimated from `SOURCES` seeded sources."""
-SOURCES = 100
+SOURCES = 50
 
 
 def _undirected(mdp: FiniteMDP) -> csr_array:

@@ -110,6 +110,7 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
     v, (new, before) = rows.reward[chosen], np.zeros((2, n))
     behind, rivals, drift = np.zeros(size), np.empty(size, np.uint32), 0.0
     span, shifting, leak = float(np.ptp(v)), True, 1 - gamma
+    first_span = span or 1.0
     while True:
         policy.select(chosen)
         if ends:
@@ -121,7 +122,8 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
             shifting, least = shifting and change < 3 * least + small, min(least, change)
             if shifting:
                 v += (v.sum() - total) / (1.7 * n * leak)
-            if change <= max(0.04 * span, small):
+            # Evaluate roughly while the policy still changes much, as an inexact Newton method does.
+            if change <= max(span * min(0.1, span / first_span), small):
                 break
         else:
             shifting = False

@@ -34,7 +34,7 @@ def pair_values(
     mdp: FiniteMDP, options: TabularOptions, mu: Floats, discount: float, paid: float, cost: float
 ) -> Floats:
     """Solve Q = paid r - cost P beta + discount P U, where U leaves the cost out."""
-    if mu.size <= 10 * SMALL or discount in (0, 1):
+    if mu.size <= SMALL * (100 if len(options) <= 8 else 10) or discount in (0, 1):
         system = PairSystem(mdp, options, mu, discount, cost != 0)
         return system.values(paid * system.reward - cost * system.switches)
     solver = PairSweeps(mdp, options, discount, paid * mdp.expected_reward, cost / discount)

@@ -91,11 +91,9 @@ def challenge(
             n += np.uint64((behind[row] <= drift) & (row != chosen[s]))
             row = np.uint32(row + 1)
     for row in rivals[:n]:
-        behind[row] = _row_value(rows, gamma, row, v)
-    for row in rivals[:n]:
-        state = np.uint32(row // n_actions)
-        chosen[state] = row if behind[row] > out[state] else chosen[state]
-        out[state] = max(out[state], behind[row])
+        state, value = np.uint32(row // n_actions), _row_value(rows, gamma, row, v)
+        chosen[state] = row if value > out[state] else chosen[state]
+        out[state], behind[row] = max(out[state], value), value
     for row in rivals[:n]:
         behind[row] = out[np.uint32(row // n_actions)] - behind[row] + drift
 
