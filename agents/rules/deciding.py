@@ -90,7 +90,7 @@ def decide(
     stream: Stream,
     action: Ints,
 ) -> None:
-    """Take a call-and-return step for each observation. `switched` comes in set for new episodes."""
+    """Take a call-and-return step at each observation. `switched` comes set for new episodes."""
     for i in range(len(observations)):
         x = look(actor.phi, observations[i], 0)
         if not switched[i] and 0 <= option[i] < len(actor.scores):

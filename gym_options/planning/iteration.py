@@ -122,7 +122,7 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
             shifting, least = shifting and change < 3 * least + small, min(least, change)
             if shifting:
                 v += (v.sum() - total) / (1.7 * n * leak)
-            # Evaluate roughly while the policy still changes much, as an inexact Newton method does.
+            # Evaluate roughly while the policy still changes much, as inexact Newton methods do.
             if change <= max(span * min(0.1, span / first_span), small):
                 break
         else:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gym_options import plots
 from gym_options.agents import ActorCritic, Sarsa, TabularOptionCritic
 from gym_options.experiments.catalog import agent_class, make_agent
@@ -42,7 +44,7 @@ def run(study: Study) -> Table:
 
     ax = plots.learning_curves(result, study.figure("a", (8, 4.5))["a"], series="lengths", smooth=5)
     ax.set(
-        ylim=(0.7 * min(min(line.get_ydata()) for line in ax.lines), 1000),
+        ylim=(0.7 * float(np.min([line.get_ydata() for line in ax.lines])), 1000),
         yscale="log",
         title=f"The goal moves after {EPISODES} episodes ({study.runs} runs, 95% intervals)",
     )
