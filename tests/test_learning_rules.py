@@ -255,6 +255,12 @@ def test_learning_only_terminations_keeps_the_policies():
     assert agent.options.termination[2, 3] > 0.9 > agent.options.termination[1, 3]
 
 
+@pytest.mark.parametrize("reward", [1e-12, 1e12])
+def test_defaults_ignore_the_rewards_scale(reward):
+    agent = agents.TabularOptionCritic(gym.make("GridWorld-v0", goal_reward=reward), seed=0)
+    assert agent.learn(1e5).episode_lengths[-500:].mean() < 8
+
+
 def test_cost_makes_options_last():
     durations = [
         agents.TabularOptionCritic("FourRooms-v0", deliberation_cost=c, seed=0)

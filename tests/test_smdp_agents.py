@@ -6,7 +6,7 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
-from gym_options.agents import SMDPDQN, SMDPPPO
+from gym_options.agents import SMDPDQN, SMDPPPO, OptionCritic, QLearning
 from gym_options.discovery import hallway_options
 from gym_options.experiments import score
 from gym_options.options import Option, primitive_options
@@ -73,6 +73,23 @@ def test_subprocesses_with_lambdas(kind):
         == 128
     )
     envs.close()
+
+
+@both
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_gymnasium_vector_envs(kind, mode):
+    envs = (gym.vector.SyncVectorEnv if mode == "sync" else gym.vector.AsyncVectorEnv)(
+        [constant] * 2
+    )
+    model = kind("MlpPolicy", envs, **({} if kind is SMDPDQN else {"n_steps": 64})).learn(128)
+    assert {(e["r"], e["l"]) for e in model.ep_info_buffer} == {(7, 7)}
+    envs.close()
+
+
+def test_agents_with_a_fixed_gamma_refuse_the_wrapper():
+    for make in lambda: QLearning(constant()), lambda: OptionCritic("MlpPolicy", constant()):
+        with pytest.raises(ValueError, match="fixed gamma"):
+            make()
 
 
 @both

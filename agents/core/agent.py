@@ -60,6 +60,11 @@ class Agent(Presets):
         env = gym.make(env) if isinstance(env, str) else env
         if not isinstance(env, gym.Env):
             raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
+        if env.has_wrapper_attr("smdp"):
+            raise ValueError(
+                "env's steps vary in length, which a fixed gamma gets wrong; pass the bare env "
+                "and its options to SMDPQLearning or SMDPTDC"
+            )
         self.settings: dict[str, Any] = {}
         self.env, self.observation_space, self.action_space = (
             env,
@@ -148,7 +153,7 @@ class Agent(Presets):
         if not optimistic:
             return None
         # Before any reward, even a tiny level drives a systematic search.
-        level = self._array("level", 1, fill=1e-9)
+        level = self._array("level", 1, fill=1e-30)
         return Optimism(level, self._array("seen", self.inputs.rows, dtype=bool))
 
     def _memory(self) -> Any:

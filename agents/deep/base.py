@@ -56,6 +56,10 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         if not callable(learning_rate):
             check.number("learning_rate", learning_rate, 0)
         super().__init__(policy, env, learning_rate, support_multi_env=True, **sb3)
+        if self.env is not None and self.env.has_attr("smdp"):
+            raise ValueError(
+                "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
+            )
         if policy == "CnnPolicy" and len(self.observation_space.shape or ()) != 3:
             raise ValueError(f"CnnPolicy needs image observations, got {self.observation_space}")
         self.n_options = check.integer("n_options", n_options)

@@ -65,6 +65,7 @@ class OptionCritic(OptionAlgorithm):
         gamma: float = 0.99,
         gae_lambda: float = 0.7,
         clip_range: Any = 0.2,
+        clip_range_vf: None = None,
         normalize_advantage: bool = True,
         ent_coef: float = 0.07,
         termination_ent_coef: float = 0.15,
@@ -92,6 +93,7 @@ class OptionCritic(OptionAlgorithm):
         self.clip_range = (
             clip_range if callable(clip_range) else check.positive("clip_range", clip_range)
         )
+        check.choice("clip_range_vf (values are standardised instead)", clip_range_vf, [None])
         self.normalize_advantage = normalize_advantage
         self.ent_coef = check.number("ent_coef", ent_coef, 0)
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)

@@ -81,6 +81,7 @@ class OptionCriticPolicy(BasePolicy):
         use_sde: bool = False,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
+        share_features_extractor: bool = True,
         normalize_images: bool = True,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -89,6 +90,7 @@ class OptionCriticPolicy(BasePolicy):
         super().__init__(observation_space, action_space, normalize_images=normalize_images)
         self._given = {**given, "lr_schedule": self._dummy_schedule}
         check.choice("use_sde", use_sde, [False])
+        check.choice("share_features_extractor", share_features_extractor, [True])
         self.augmented = n_options is None
         if n_options is None:
             if initiation is not None or epsilon is not None:

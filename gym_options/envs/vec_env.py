@@ -10,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_options import _checks as check
 from gym_options.envs.vector import NativeVectorEnv
 
 
@@ -93,21 +94,34 @@ class VecEnvAdapter(VecEnv):
     def get_images(self) -> Any:
         return self.env.render()
 
+    def _separate(self, name: str) -> SyncVectorEnv | AsyncVectorEnv:
+        if not isinstance(base := self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            raise ValueError(f"the copies of {base} have no {name} of their own; use `env`")
+        return base
+
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        base = self.env.unwrapped
-        if isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-            values = base.get_attr(attr_name)
+        owner: Any = self.env.unwrapped
+        if isinstance(owner, SyncVectorEnv | AsyncVectorEnv):
+            if not self.has_attr(attr_name):  # An error would end the workers.
+                raise AttributeError(attr_name)
+            values = owner.call("get_wrapper_attr", attr_name)
             return [values[i] for i in self._get_indices(indices)]
-        owner = (
-            base.env if isinstance(base, NativeVectorEnv) and not hasattr(base, attr_name) else base
-        )
+        if isinstance(owner, NativeVectorEnv) and not hasattr(owner, attr_name):
+            owner = owner.env
         return [getattr(owner, attr_name) for _ in self._get_indices(indices)]
 
+    def has_attr(self, attr_name: str) -> bool:
+        if isinstance(base := self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            return bool(base.call("has_wrapper_attr", attr_name)[0])
+        return super().has_attr(attr_name)
+
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
-        raise ValueError(f"cannot set {attr_name} on single copies; set it on the adapter's `env`")
+        check.choice("indices", indices, [None])
+        self._separate(attr_name).set_attr(attr_name, [value] * self.num_envs)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> Any:
-        raise ValueError(f"cannot call {method_name} on single copies; use the adapter's `env`")
+        check.choice("indices", indices, [None])
+        return list(self._separate(method_name).call(method_name, *args, **kwargs))
 
     def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
         return [wrapper_class is Monitor for _ in self._get_indices(indices)]
