@@ -82,7 +82,7 @@ def foreign_envs():
 def transfer():
     """Mean steps over episodes 1000 to 1999 of FourRooms with `move_goal_after=1000`; 200 runs with
     default settings, and the half-width of the 95% interval. The optimum is 13.86. The flat agents
-    have the same optimistic values, and their step sizes were tuned on the same task."""
+    have the same optimistic values; their default step size is listed first, then a bolder one."""
     names = ["TabularOptionCritic", "ActorCritic", "QLearning", "Sarsa"]
     job = {
         "total_episodes": 2000,
@@ -90,7 +90,9 @@ def transfer():
         "n_jobs": 1,
         "progress_bar": False,
     }
-    result = sweep(names, "FourRooms-v0", seeds=range(1000, 1200), **job)
+    rates = {name: {"learning_rate": [0.3, 0.5]} for name in names[2:]}
+    rates["ActorCritic"] = {"policy_rate": [0.05, 0.1]}
+    result = sweep(names, "FourRooms-v0", rates, seeds=range(1000, 1200), **job)
     for name, (mean, low, _) in result.summary("lengths", slice(1000, None)).items():
         ours = name == names[0]
         yield Row(

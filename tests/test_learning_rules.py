@@ -19,7 +19,7 @@ OPTIONS, MU = random_tables(MDP)
 POLICY, LIVE = OPTIONS.policy[:, 0], slice(7)
 PHI = np.column_stack([np.ones(8), np.random.default_rng(0).normal(size=(8, 2))])
 COMMON = {"gamma": 0.9, "seed": 0}
-SETTLING = {"decay_steps": 5000, **COMMON}
+SETTLING = {"decay_steps": 2000, **COMMON}
 
 
 def close(actual, expected, tolerance=0.02):
@@ -31,7 +31,7 @@ def close(actual, expected, tolerance=0.02):
 def test_td_and_tdc_reach_the_policys_values(trace_decay, behaviour):
     settings = {"policy": POLICY, "behaviour": behaviour, "trace_decay": trace_decay, **SETTLING}
     for agent in agents.TD(room(), **settings), agents.TDC(room(), OneHot(8), **settings):
-        close(agent.learn(2e6).weights, planning.evaluate(MDP, POLICY))
+        close(agent.learn(1e7).weights, planning.evaluate(MDP, POLICY))
 
 
 @pytest.mark.parametrize(

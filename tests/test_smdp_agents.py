@@ -60,7 +60,7 @@ def test_solves_four_rooms_and_masks_after_loading(kind, tmp_path):
     allowed = np.array([four_rooms().smdp.initiations(s) for s in range(104)])
     assert allowed[range(104), model.predict(np.arange(104))[0]].all()
     if kind is SMDPDQN:
-        assert kind.load(tmp_path / "model", four_rooms()).learn(4).exploration_rate == 0.05
+        assert kind.load(tmp_path / "model", four_rooms()).learn(4).exploration_rate == 0.1
 
 
 @pytest.mark.parametrize("kind", [SMDPDQN, SMDPPPO, MaskablePPO])

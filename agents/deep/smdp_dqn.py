@@ -68,9 +68,10 @@ class SMDPDQN(SMDPAlgorithm, DQN):
         defaults: dict[str, Any] = {
             "learning_rate": LinearSchedule(1e-3, 1e-5, 1),
             "buffer_size": 100_000,
-            "batch_size": 64,
+            "batch_size": 128,
         }
-        defaults |= {"target_update_interval": 250, "exploration_fraction": 0.2}
+        defaults |= {"target_update_interval": 100, "exploration_fraction": 0.4}
+        defaults |= {"exploration_final_eps": 0.1}
         super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
         check.choice("n_steps", self.n_steps, [1])
         check.choice("replay_buffer_class", self.replay_buffer_class, [None])

@@ -151,7 +151,8 @@ def solve(
     max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
     """Solve by the fastest method for the problem."""
-    exact = as_mdp(mdp).gamma > 0.9995 and mdp.n_states * len(options or "a") <= 20_000
+    size = as_mdp(mdp).n_states * (1 if options is None else len(options))
+    exact = mdp.gamma > 0.9995 and size <= 20_000  # Sweeps would take too many to be sure.
     return _control(mdp, options, tol, influence, max_iterations, None, exact)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Study:
     agents: dict[str, Any]
     claim: Callable[[dict[str, Any]], Path]
     parallel: dict[str, Any]
+    figures: dict[str, Any] = field(default_factory=dict)
 
     def env(self, env_id: str, **settings: Any) -> gym.Env[Any, Any]:
         """Make an env, on the user's map if there is one."""
@@ -55,12 +56,12 @@ class Study:
         from matplotlib.figure import Figure
 
         figure = Figure(size, layout="constrained")
-        vars(self).setdefault("_figures", {})[name] = figure
+        self.figures[name] = figure
         return figure.subplot_mosaic(mosaic, **settings)
 
     def finish(self, table: Table) -> Table:
         """Save the figures and the summary table."""
-        for name, figure in vars(self)["_figures"].items():
+        for name, figure in self.figures.items():
             with replacing(self.folder / f"{name}.png") as scratch:
                 figure.savefig(scratch, dpi=110)
         write_csv(self.folder / "summary.csv", table[0], table[1:])
