@@ -76,7 +76,8 @@ def bar(initiation: Any, observation: Any, scores: Floats, barred: float) -> Non
     if initiation is not None:
         allowed = row_of(initiation, observation)
         for o in range(len(scores)):
-            scores[o] = scores[o] if allowed[o] else barred
+            # As a plain choice, this compiles to a masked store, which stalls the reads after it.
+            scores[o] = min(scores[o], math.inf if allowed[o] else barred)
 
 
 @inline
