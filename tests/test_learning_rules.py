@@ -135,6 +135,14 @@ def test_sarsa_learns_the_values_of_what_it_does(trace_decay):
     close(q, planning.evaluate_options(MDP, primitive_options(MDP), uniform))
 
 
+@pytest.mark.parametrize("kind", [agents.SMDPQLearning, agents.IntraOptionQLearning])
+def test_initial_value(kind):
+    agent = kind(
+        Constant(), primitive_options(Constant()), gamma=0.5, initial_value=-8, optimistic=False
+    )
+    assert sorted(agent.learn(1).q_values[0]) == pytest.approx([-8, -8 + 0.3 * (1 - 4 + 8)])
+
+
 def test_smdp_discount():
     options = [Option(lambda s: 0, lambda s: 0, max_steps=3)]
     assert agents.SMDPQLearning(Constant(), options, gamma=0.8).learn(3000).q_values[

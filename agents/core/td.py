@@ -27,6 +27,7 @@ class TDAgent(ActingAgent):
     trace_decay: float
     correction_rate = 0.0
     epsilon = 0.0
+    initial_value = 0.0
     on_policy = False
     optimistic = False
     _target: Floats | None = None
@@ -62,7 +63,7 @@ class TDAgent(ActingAgent):
             self.given,
             trace,
             self._optimism(self.optimistic),
-            self._array("theta", *shape),
+            self._array("theta", *shape, fill=self.initial_value),
             self._array("w", shape[0] * ("correction_rate" in self.settings), shape[1]),
             self._now(self.n_choices),
             self._array("sums", 3),

@@ -13,6 +13,7 @@ from gym_options import _checks as check
 from gym_options._encoding import Floats
 from gym_options.agents.core.td import TDAgent, inverse
 from gym_options.agents.rules import intra_option
+from gym_options.agents.rules.deciding import GREEDY, Actor
 from gym_options.options import Option
 
 
@@ -23,9 +24,11 @@ class _ValueLearning(TDAgent):
         decay_steps: the step size is `learning_rate / (1 + steps / decay_steps)`.
         trace_decay: lambda, for each decision.
         optimistic: values start at the best reward seen so far, and rise with it.
+        initial_value: is added to where values start.
     """
 
     PRESETS = {"thesis": {"learning_rate": 0.5, "epsilon": 0.01, "optimistic": False}}
+    FIXED = ("initial_value",)
     tables_only = False
 
     def __init__(
@@ -39,6 +42,7 @@ class _ValueLearning(TDAgent):
         decay_steps: float | None = None,
         trace_decay: float = 0.0,
         optimistic: bool = True,
+        initial_value: float = 0.0,
         seed: int | None = None,
     ) -> None:
         super().__init__(env, None, seed)
@@ -50,6 +54,7 @@ class _ValueLearning(TDAgent):
             decay_steps=decay_steps,
             trace_decay=trace_decay,
             optimistic=bool(optimistic),
+            initial_value=check.number("initial_value", initial_value),
         )
         self._memory()
 
@@ -96,8 +101,8 @@ class IntraOptionQLearning(SMDPQLearning):
             self.given,
             self._optimism(self.optimistic),
             by_action,
-            self._array("q", self.inputs.rows, n),
-            self._array("q_u", self.inputs.rows, by_action.shape[1] * n),
+            self._array("q", self.inputs.rows, n, fill=self.initial_value),
+            self._array("q_u", self.inputs.rows, by_action.shape[1] * n, fill=self.initial_value),
             self._now(n),
             np.zeros(n),
             self.gamma,
@@ -108,4 +113,8 @@ class IntraOptionQLearning(SMDPQLearning):
 
     @property
     def weights(self) -> NDArray[np.float64]:
-        return self.memory.q
+        """Read-only, since they are means of the values by action."""
+        return check.frozen(self.memory.q.view())
+
+    def _actor(self) -> Actor:
+        return self._acting_by(self.memory.q, GREEDY, self.epsilon)

@@ -15,6 +15,8 @@ from gym_options.mdp import FiniteMDP
 from gym_options.options import primitive_options, random_options
 
 TRIALS, ROLLOUTS, DEPTH, SAMPLED, LONGEST = 50, 100, 3, 6, 200
+NEVER = -100.0
+"""Values start at that of never arriving, or the greedy choice would be whatever is untried."""
 
 CONDITIONS = {
     "(a) greedy, primitive": ("primitive", 0),
@@ -44,7 +46,7 @@ class _Condition:
         env, options = self.env, self.options
         # A trial runs until the goal: the learner's env has no time limit.
         learner = IntraOptionQLearning(
-            env.unwrapped, options, epsilon=1, optimistic=False, seed=self.seed
+            env.unwrapped, options, epsilon=1, optimistic=False, initial_value=NEVER, seed=self.seed
         )
         models = planning.option_models(FiniteMDP.from_env(env), options)
         search = planning.RolloutSearch(
@@ -75,6 +77,7 @@ def run(study: Study) -> Table:
         depth=DEPTH,
         sampled=SAMPLED,
         longest_test=LONGEST,
+        initial_value=NEVER,
         conditions=settings,
     )
     agents = dict.fromkeys(CONDITIONS, _Condition)
