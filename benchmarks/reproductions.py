@@ -32,7 +32,8 @@ def reproduce(*arguments):
 
 @benchmark
 def quick():
-    """Wall time of `gym-options reproduce NAME` with its default runs, on two cores."""
+    """Wall time of `gym-options reproduce NAME` with its default runs, on two cores, with the
+    kernels cached."""
     for name in EXPERIMENTS:
         limit, (seconds, _) = 300 if name == "deliberation-cost" else 60, reproduce(name)
         yield Row(f"`{name}`", f"under {limit} s", f"{seconds:.0f} s", seconds < limit)
