@@ -100,6 +100,16 @@ def test_a_killed_sweep_resumes(tmp_path):
     assert kept == {path: os.stat(path).st_mtime_ns for path in kept}
 
 
+def test_changed_code_is_not_resumed(tmp_path):
+    def agent_with(epsilon):
+        return {"mine": lambda env, seed: QLearning(env, epsilon=epsilon, seed=seed)}
+
+    for _ in range(2):
+        sweep(agent_with(0.1), out=tmp_path, **SMALL)
+    with pytest.raises(ValueError, match="differ in agents"):
+        sweep(agent_with(0.2), out=tmp_path, **SMALL)
+
+
 def test_names_stay_text(tmp_path):
     sweep({'=1+1,"x"': QLearning}, **SMALL).to_csv(tmp_path / "curves.csv")
     rows = list(csv.reader((tmp_path / "curves.csv").read_text().splitlines()))

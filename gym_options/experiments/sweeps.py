@@ -29,7 +29,7 @@ MAX_RUNS = 10**6
 
 
 def describe(value: Any, depth: int = 8) -> Any:
-    """Return JSON that changes when a setting, a table or a function's source does."""
+    """Return JSON that changes when a setting, a table or a user's code does."""
     inner = functools.partial(describe, depth=depth - 1)
     if isinstance(value, np.generic):
         return value.item()
@@ -47,10 +47,12 @@ def describe(value: Any, depth: int = 8) -> Any:
         return inner([value.func, value.args, value.keywords])
     if inspect.isclass(value) or inspect.isroutine(value):
         name, source = value.__qualname__, ""
-        if not inspect.isfunction(value) or value.__module__.startswith("gym_options."):
+        if str(value.__module__).startswith("gym_options."):
             return name
-        with contextlib.suppress(OSError):
-            source = inspect.getsource(value).strip()
+        with contextlib.suppress(OSError, TypeError):  # Not all code has a source file.
+            source = hashlib.sha256(inspect.getsource(value).strip().encode()).hexdigest()[:12]
+        if not inspect.isfunction(value):
+            return [name, source]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         plain = {
             n: x
@@ -59,7 +61,7 @@ def describe(value: Any, depth: int = 8) -> Any:
         }
         return [
             name,
-            hashlib.sha256(source.encode()).hexdigest()[:12],
+            source,
             inner([cells, value.__defaults__, plain]),
         ]
     public = {
