@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import sys
 from collections import deque
 from typing import Any, NamedTuple
 
@@ -197,6 +199,8 @@ class Viewer:
 
 def has_display() -> bool:
     """Whether a window would be seen."""
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+        return False  # SDL would find none either, and print errors on the way.
     try:
         pygame.display.init()
     except pygame.error:
