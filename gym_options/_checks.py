@@ -88,8 +88,14 @@ def distribution(name: str, value: ArrayLike, shape: tuple[int | None, ...]) -> 
         where = np.argwhere(wrong)[0].tolist()
         place = f"{name}{where[:-1]} (state {where[0]})" if out.ndim > 1 else name
         raise ValueError(f"{place} must sum to 1, got {totals[tuple(where)]:.9g}")
-    out /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)  # A second pass changes nothing.
-    return out
+    return normalised(out)
+
+
+def normalised(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Rescale the last axis in place to sum to 1. A second pass changes nothing."""
+    totals = weights.sum(axis=-1, keepdims=True)
+    weights /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)
+    return weights
 
 
 def policy(name: str, value: ArrayLike, n_states: int, n_choices: int) -> NDArray[np.float64]:

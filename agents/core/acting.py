@@ -85,12 +85,17 @@ class ActingAgent(Agent):
         if self.live is not None and not table.all():
             raise ValueError(f"{name} must be positive everywhere when options are not tables")
         if self.given is not None and self.given.initiation is not None and self.live is None:
-            table = self._covering(
-                table * self.given.initiation, f"no option that {name} chooses can start"
-            )
-            totals = table.sum(axis=1, keepdims=True)
-            table /= np.where(np.abs(totals - 1) < 1e-14, 1, totals)
+            problem = f"no option that {name} chooses can start"
+            table = check.normalised(self._covering(table * self.given.initiation, problem))
         return table
+
+    def _allowed(self, observations: Any) -> NDArray[np.bool_]:
+        """Return `mask[i, o]`, the options that can start at each of a batch of observations."""
+        if self.live is not None:
+            return np.array([self.live.executor.initiations(x) for x in observations]) > 0
+        if self.given is None or self.given.initiation is None:
+            return np.ones((len(observations), self.n_choices), dtype=bool)
+        return rows(self.given.initiation, self.inputs.states(observations))
 
     def _actor(self) -> Actor:
         """Return what `predict` acts by; see `_acting_by`."""

@@ -27,7 +27,7 @@ from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.core.worlds import compiled_world
 from gym_options.agents.presets import Presets
-from gym_options.agents.rules.choices import DIVERGED, STARTS, STEPS, USAGE, Optimism
+from gym_options.agents.rules.choices import DIVERGED, HUGE, STARTS, STEPS, USAGE, Optimism
 from gym_options.agents.rules.weights import View
 
 CHUNK_SECONDS = 0.05
@@ -49,6 +49,7 @@ class Agent(Presets):
     """
 
     rule: Any
+    needs_features = False
     live: LiveOptions | None = None
     LIMITS: ClassVar[dict[str, tuple[float, float]]] = dict.fromkeys(
         ("gamma", "epsilon", "trace_decay", "value_sharing"), (0, 1)
@@ -57,6 +58,8 @@ class Agent(Presets):
     gamma: float
 
     def __init__(self, env: gym.Env[Any, Any] | str, features: Any, seed: int | None) -> None:
+        if self.needs_features and features is None:
+            raise ValueError("features must be given; see gym_options.features")
         env = gym.make(env) if isinstance(env, str) else env
         if not isinstance(env, gym.Env):
             raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
@@ -72,11 +75,8 @@ class Agent(Presets):
             env.action_space,
         )
         self.inputs = Inputs(env.observation_space, features)
-        self.first_action = (
-            int(getattr(env.action_space, "start", 0))
-            if isinstance(env.action_space, gym.spaces.Discrete)
-            else 0
-        )
+        actions = env.action_space
+        self.first_action = int(actions.start) if isinstance(actions, gym.spaces.Discrete) else 0
         self._arrays: dict[str, NDArray[Any]] = {}
         self._driver: CompiledDriver | PythonDriver | None = None
         self._bookmark: dict[str, Any] | None = None
@@ -291,11 +291,15 @@ class Agent(Presets):
         driver.advance(course, steps, min(episodes, len(course.lengths)))
         if course.counts[NEXT_ACTION] == DIVERGED:
             course.counts[NEXT_ACTION], course.counts[ELAPSED], reward = 0, -1, course.rewards[1]
-            if not abs(reward) < 1e100:
+            if not abs(reward) < HUGE:
                 raise ValueError(f"env returned the reward {reward} at step {self.num_timesteps}")
             raise ValueError(
                 f"the weights diverged at step {self.num_timesteps}; lower the learning rates"
             )
+
+    def _where(self) -> dict[str, Any] | None:
+        """Return the driver's bookmark, or the loaded one that no driver has taken up yet."""
+        return self._driver.bookmark(self._course) if self._driver else self._bookmark
 
     def save(self, path: Any) -> None:
         """Save to an npz file. If that fails, an earlier file of the same name stays whole."""
@@ -311,7 +315,7 @@ class Agent(Presets):
             "uncounted": self._uncounted,
             "env_seed": self._env_seed,
             "notes": self.notes,
-            "bookmark": self._driver.bookmark(course) if self._driver else self._bookmark,
+            "bookmark": self._where(),
         }
         storage.write(path, type(self), contents)
 
@@ -342,12 +346,11 @@ class Agent(Presets):
         return agent
 
     def __getstate__(self) -> dict[str, Any]:
-        bookmark = self._driver.bookmark(self._course) if self._driver else self._bookmark
         dropped = ("memory", "actor", "logger")
         return {
             **{k: v for k, v in vars(self).items() if k not in dropped},
             "_driver": None,
-            "_bookmark": bookmark,
+            "_bookmark": self._where(),
         }
 
     # What SB3's callbacks ask of a model.

@@ -70,7 +70,6 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         """Steps learned from in all calls of `learn`, across saves. Schedules follow it."""
         self.option_statistics: dict[str, Any] = {}
         """What was last logged about the options."""
-        self._advantage_mean = 0.0
         self._moments = [0.0, 0.0, 0.0, 0.0]
         self._last_option = np.zeros(0, dtype=np.int64)
 
@@ -271,12 +270,6 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         )
         if max(abs(mean - network.value_shift), abs(scale - network.value_scale)) > 0.1 * scale:
             network.rescale_values(mean, scale)
-
-    def _centre(self, batch: Batch) -> None:
-        """Take recent advantages' mean off: a lagging critic would else praise every action."""
-        mean = float(batch.advantage.sum()) / len(batch.option)
-        batch.advantage[:] -= self._advantage_mean
-        self._advantage_mean += min(len(batch.option) / 50, 0.5) * (mean - self._advantage_mean)
 
     def _gradients(
         self, outputs: Outputs, batch: Batch, rows: NDArray[np.int64], coefficients: Coefficients

@@ -18,7 +18,7 @@ from gym_options import _checks as check
 from gym_options._files import replacing
 from gym_options.agents.deep.base import OptionAlgorithm
 from gym_options.agents.deep.exploration import Exploration
-from gym_options.agents.deep.losses import Coefficients
+from gym_options.agents.deep.losses import Batch, Coefficients
 from gym_options.agents.deep.policy import OptionCriticPolicy, each, to_numpy
 from gym_options.agents.deep.returns import Rollout, make_batch
 
@@ -114,7 +114,7 @@ class DQNOC(OptionAlgorithm):
         self.initial_ent_coef = check.number("initial_ent_coef", initial_ent_coef, 0)
         self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
         self.normalize_values = normalize_values
-        self._target_updated_at = 0
+        self._target_updated_at, self._advantage_mean = 0, 0.0
         if _init_setup_model:
             self._setup_model()
 
@@ -194,6 +194,12 @@ class DQNOC(OptionAlgorithm):
             option,
             reward + self.gamma * (1 - done) * u[np.arange(len(u)), option],
         )
+
+    def _centre(self, batch: Batch) -> None:
+        """Take recent advantages' mean off: a lagging critic would else praise every action."""
+        mean = float(batch.advantage.sum()) / len(batch.option)
+        batch.advantage[:] -= self._advantage_mean
+        self._advantage_mean += min(len(batch.option) / 50, 0.5) * (mean - self._advantage_mean)
 
     def _update(self, rollout: Rollout | None) -> None:
         """Step the critic on replay and, in the same pass, the options on `rollout`."""

@@ -12,8 +12,9 @@ from scipy.linalg import lstsq
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent, rows
+from gym_options.agents.core.acting import ActingAgent
 from gym_options.agents.rules import moments
+from gym_options.agents.rules.choices import HUGE
 from gym_options.agents.rules.deciding import TABLE, Actor
 from gym_options.options import Models, Option
 
@@ -25,6 +26,7 @@ def _solve(A: Floats, b: Floats) -> Floats:
 
 class _LeastSquares(ActingAgent):
     rule = staticmethod(moments.accumulate)
+    needs_features = True
     blocks_by_option = False
 
     def __init__(
@@ -37,8 +39,6 @@ class _LeastSquares(ActingAgent):
         gamma: float = 0.99,
         seed: int | None = None,
     ) -> None:
-        if features is None:
-            raise ValueError("features must be given; see gym_options.features")
         super().__init__(env, features, seed)
         self._configure(
             options=self._give(options),
@@ -134,18 +134,10 @@ class LOEM(_LeastSquares):
             )
             if (change := np.abs(theta - old).max()) <= check.positive("tol", tol):
                 return theta
-            if change > 1e100:
+            if change > HUGE:
                 raise ValueError(
                     "the weights diverged in planning; learn longer, or use other features"
                 )
         from gym_options.planning.chains import not_converged
 
         raise not_converged("planning with the linear models", change, tol)
-
-    def _allowed(self, batch: Any) -> NDArray[np.bool_]:
-        if self.live is not None:
-            return np.array([self.live.executor.initiations(x) for x in batch]) > 0
-        sets = None if self.given is None else self.given.initiation
-        return (
-            np.ones((1, 1), dtype=bool) if sets is None else rows(sets, self.inputs.states(batch))
-        )

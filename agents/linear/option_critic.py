@@ -37,11 +37,11 @@ class _LinearOption(RandomPolicy):
 class LinearOptionCritic(OptionCriticAgent):
     """`TabularOptionCritic` with features. Step sizes are in units of 1 / |phi|^2."""
 
+    needs_features = True
+
     def __init__(
         self, env: gym.Env[Any, Any] | str, features: Any, n_options: int = 4, **settings: Any
     ) -> None:
-        if features is None:
-            raise ValueError("features must be given; see gym_options.features")
         super().__init__(env, features, n_options, **settings)
         self._configure(features=self.inputs.features)
 

@@ -25,6 +25,8 @@ class SMDPTDC(TDAgent):
         on_policy: in control, back up the next option in place of the greedy one.
     """
 
+    needs_features = True
+
     def __init__(
         self,
         env: gym.Env[Any, Any] | str,
@@ -42,8 +44,6 @@ class SMDPTDC(TDAgent):
         gamma: float = 0.99,
         seed: int | None = None,
     ) -> None:
-        if features is None:
-            raise ValueError("features must be given; see gym_options.features")
         super().__init__(env, features, seed)
         options = self._give(options)
         if mu is not None:

@@ -8,7 +8,6 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import rows
 from gym_options.agents.core.option_critic import OptionCriticAgent
 from gym_options.options import TabularOptions
 
@@ -59,24 +58,20 @@ class TabularOptionCritic(OptionCriticAgent):
         """`q[s, o]`."""
         return self.memory.q
 
-    def _allowed(self, states: Any) -> Any:
-        sets = None if self.given is None else self.given.initiation
-        return np.ones(self.q_values.shape, dtype=bool) if sets is None else rows(sets, states)
-
     @property
     def options(self) -> TabularOptions:
         """A copy of the learned options."""
-        states, firsts = (
-            np.arange(self.inputs.rows),
-            {"first_state": self.inputs.first, "first_action": self.first_action},
-        )
+        states, first = np.arange(self.inputs.rows), self.inputs.first
         policy, termination = self._heads(np.asarray, states)
-        return TabularOptions(policy, termination, self._allowed(states), **firsts)  # type: ignore[arg-type]
+        allowed = self._allowed(states + first)
+        return TabularOptions(
+            policy, termination, allowed, first_state=first, first_action=self.first_action
+        )
 
     @property
     def mu(self) -> Floats:
         """The policy over options, `mu[s, o]`."""
-        m, allowed = self.memory, self._allowed(np.arange(self.inputs.rows))
+        m, allowed = self.memory, self._allowed(np.arange(self.inputs.rows) + self.inputs.first)
         scores = np.where(allowed, m.mu if m.mu.size else m.q, -np.inf)
         scores -= scores.max(axis=1, keepdims=True)
         best, epsilon = (np.exp(scores), 0.0) if m.mu.size else (scores == 0, m.epsilon)
