@@ -65,6 +65,15 @@ def test_damaged_foreign_and_newer_files(kind, name, tmp_path):
         load(path)
 
 
+@both
+def test_notes_belong_to_one_agent(kind, name, tmp_path):
+    load = getattr(agents, kind).load
+    first, second = load(FIXTURES / name), load(FIXTURES / name)
+    first.notes["task"] = "mine"
+    first.save(tmp_path / name)
+    assert (load(tmp_path / name).notes, second.notes) == ({"task": "mine"}, {})
+
+
 def test_tabular_files_hold_no_pickle():
     with np.load(FIXTURES / "agent-1.npz", allow_pickle=False) as archive:
         assert json.loads(dict(archive)["header"].tobytes())["format"] == 1

@@ -92,6 +92,15 @@ def test_agents_with_a_fixed_gamma_refuse_the_wrapper():
             make()
 
 
+def test_they_refuse_it_in_set_env_and_load_too(tmp_path):
+    for i, agent in enumerate([QLearning(Constant()), OptionCritic("MlpPolicy", Constant())]):
+        agent.save(tmp_path / str(i))
+        with pytest.raises(ValueError, match="fixed gamma"):
+            agent.set_env(constant())
+        with pytest.raises(ValueError, match="fixed gamma"):
+            type(agent).load(tmp_path / str(i), constant())
+
+
 @both
 def test_gamma_cannot_disagree(kind):
     model = kind("MlpPolicy", constant())

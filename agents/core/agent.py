@@ -45,7 +45,7 @@ class Agent(Presets):
     """Runs a compiled learning rule on an env, with SB3's interface.
 
     A subclass sets `rule`, passes its settings to `_configure`, makes its arrays with `_array`, and
-    builds the rule's tuple in `_memory`. A setting that is a number can be assigned later.
+    builds the rule's tuple in `_memory`. A float setting can be assigned later, unless `FIXED`.
     """
 
     rule: Any
@@ -61,13 +61,7 @@ class Agent(Presets):
         if self.needs_features and features is None:
             raise ValueError("features must be given; see gym_options.features")
         env = gym.make(env) if isinstance(env, str) else env
-        if not isinstance(env, gym.Env):
-            raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
-        if env.has_wrapper_attr("smdp"):
-            raise ValueError(
-                "env's steps vary in length, which a fixed gamma gets wrong; pass the bare env "
-                "and its options to SMDPQLearning or SMDPTDC"
-            )
+        _check_env(env)
         self.settings: dict[str, Any] = {}
         self.env, self.observation_space, self.action_space = (
             env,
@@ -107,6 +101,7 @@ class Agent(Presets):
 
     def set_env(self, env: gym.Env[Any, Any]) -> None:
         """Go on in another env with the same spaces, from a new episode."""
+        _check_env(env)
         _check_spaces(env, self.observation_space, self.action_space)
         self.env, self._driver, self._bookmark = env, None, None
         self._course.counts[ELAPSED] = -1
@@ -374,6 +369,16 @@ class Agent(Presets):
 
     def get_vec_normalize_env(self) -> None:
         """There is none."""
+
+
+def _check_env(env: Any) -> None:
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
+    if env.has_wrapper_attr("smdp"):
+        raise ValueError(
+            "env's steps vary in length, which a fixed gamma gets wrong; pass the bare env "
+            "and its options to SMDPQLearning or SMDPTDC"
+        )
 
 
 def _check_spaces(env: Any, observations: Any, actions: Any) -> None:

@@ -14,6 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import obs_as_tensor, safe_mean
+from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
 from gym_options._sampling import new_stream
@@ -56,10 +57,6 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         if not callable(learning_rate):
             check.number("learning_rate", learning_rate, 0)
         super().__init__(policy, env, learning_rate, support_multi_env=True, **sb3)
-        if self.env is not None and self.env.has_attr("smdp"):
-            raise ValueError(
-                "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
-            )
         if policy == "CnnPolicy" and len(self.observation_space.shape or ()) != 3:
             raise ValueError(f"CnnPolicy needs image observations, got {self.observation_space}")
         self.n_options = check.integer("n_options", n_options)
@@ -72,6 +69,15 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         """What was last logged about the options."""
         self._moments = [0.0, 0.0, 0.0, 0.0]
         self._last_option = np.zeros(0, dtype=np.int64)
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = SafeAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if wrapped.has_attr("smdp"):
+            raise ValueError(
+                "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
+            )
+        return wrapped
 
     def _policy_settings(self) -> dict[str, Any]:
         return {}

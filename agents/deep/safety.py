@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -38,8 +39,10 @@ def check_observation_space(space: spaces.Space[Any]) -> None:
 class SafeAlgorithm(BaseAlgorithm):
     """Comes before an SB3 algorithm among a class's bases."""
 
-    notes: dict[str, Any] = {}
-    """Assign JSON values here to save them with the agent."""
+    @cached_property
+    def notes(self) -> dict[str, Any]:
+        """JSON values that are saved with the agent."""
+        return {}
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
