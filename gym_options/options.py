@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
 import gymnasium as gym
@@ -15,8 +16,10 @@ from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 
 __all__ = [
+    "MarkovOptions",
     "Option",
     "RandomPolicy",
+    "Tables",
     "TabularOptions",
     "primitive_options",
     "random_options",
@@ -25,6 +28,10 @@ __all__ = [
 
 EXECUTIONS = ("call_and_return", "polling", "interruption")
 TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+CHUNK = 4096
+"""`tabulate` gives `tables_at` at most this many observations at once."""
+CHUNK_BYTES = 2**24
+"""It gives fewer if they would take more memory than this, as images do."""
 
 
 class NotTabularError(ValueError):
@@ -50,6 +57,10 @@ class Option:
     name: str = ""
     max_steps: int | None = None
     on_start: Callable[[Any], object] | None = None
+    # Where the option is one of some `MarkovOptions`. `dataclasses.replace` forgets it.
+    origin: tuple[MarkovOptions, int] | None = dataclasses.field(
+        default=None, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         for field in ("policy", "termination", "initiation", "on_start"):
@@ -126,7 +137,7 @@ class _TablePolicy(_Column, RandomPolicy):
 
 
 class Tables(NamedTuple):
-    """The arrays of `TabularOptions`, with one row where the options ignore the state."""
+    """`policy[i, o, a]`, `termination[i, o]` and `initiation[i, o]`, for states or observations."""
 
     policy: NDArray[np.float64]
     termination: NDArray[np.float64]
@@ -140,7 +151,125 @@ class Models(NamedTuple):
     transition: Any
 
 
-class TabularOptions(Sequence[Option]):
+class MarkovOptions(Sequence[Option]):
+    """The base of options that are known to be fixed functions of the observation.
+
+    Planners and compiled learners turn these into tables unasked. That holds too for a slice, for
+    a sum by `+`, and for a list of options picked out of them.
+
+    A subclass defines `__len__` and `tables_at`. It may define `option` as well, to run single
+    options faster, to name them, or to give them actions that are not Discrete.
+    """
+
+    first_action = 0
+    """The action of the policies' first column: the `start` of the env's action space."""
+
+    @abstractmethod
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        """Evaluate all the options on a batch.
+
+        Args:
+            observations: single observations, perhaps as a `range`.
+
+        Returns:
+            Tables with one row for each observation.
+        """
+
+    def option(self, index: int) -> Option:
+        """Build one option, for `options[index]`.
+
+        Args:
+            index: from 0 to `len(self) - 1`.
+
+        Returns:
+            Callables that agree with `tables_at`.
+        """
+        member = _Member(self, index)
+        return Option(member, member.termination, member.initiation)
+
+    @overload
+    def __getitem__(self, index: int) -> Option: ...
+    @overload
+    def __getitem__(self, index: slice) -> MarkovOptions: ...
+    def __getitem__(self, index: int | slice) -> Option | MarkovOptions:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return _Picked([self[o] for o in chosen])
+        option = self.option(chosen)
+        if option.origin is None:
+            object.__setattr__(option, "origin", (self, chosen))
+        return option
+
+    def __add__(self, other: Sequence[Option]) -> Sequence[Option]:
+        joined = [*self, *other]
+        return _Picked(joined) if isinstance(other, MarkovOptions) else joined
+
+    def __radd__(self, other: Sequence[Option]) -> list[Option]:
+        return [*other, *self]
+
+
+class _Member(RandomPolicy):
+    """One of some `MarkovOptions`, read through `tables_at`."""
+
+    def __init__(self, options: MarkovOptions, index: int) -> None:
+        self.options, self.index = options, index
+
+    def probabilities(self, observation: Any) -> NDArray[np.float64]:
+        return np.asarray(self.options.tables_at([observation]).policy[0, self.index])
+
+    def sample(self, observation: Any, uniform: Callable[[], float]) -> int:
+        sums = self.probabilities(observation).cumsum()
+        return self.options.first_action + bisect_right(sums / sums[-1], uniform())
+
+    def termination(self, observation: Any) -> float:
+        return float(self.options.tables_at([observation]).termination[0, self.index])
+
+    def initiation(self, observation: Any) -> bool:
+        return bool(self.options.tables_at([observation]).initiation[0, self.index])
+
+
+class _Picked(MarkovOptions):
+    """Options that each have an `origin`."""
+
+    def __init__(self, options: list[Option]) -> None:
+        self.options = options
+
+    def __len__(self) -> int:
+        return len(self.options)
+
+    def option(self, index: int) -> Option:
+        return self.options[index]
+
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        columns = _columns(self.options, lambda source: source.tables_at(observations))
+        return _side_by_side(columns.values())
+
+
+def _columns(
+    options: Sequence[Option], tables_of: Callable[[MarkovOptions], Tables]
+) -> dict[int, Tables]:
+    """Return the column of each option that has an `origin`, reading each source once."""
+    sources = {id(option.origin[0]): option.origin[0] for option in options if option.origin}
+    tables = {key: tables_of(source) for key, source in sources.items()}
+    return {
+        o: Tables._make(table[:, [option.origin[1]]] for table in tables[id(option.origin[0])])
+        for o, option in enumerate(options)
+        if option.origin
+    }
+
+
+def _side_by_side(parts: Collection[Tables]) -> Tables:
+    """Join the options of several tables. A single row stands for all rows."""
+    rows = max(len(part.policy) for part in parts)
+    return Tables(
+        *(
+            np.concatenate([np.broadcast_to(t, (rows, *t.shape[1:])) for t in tables], axis=1)
+            for tables in zip(*parts, strict=True)
+        )
+    )
+
+
+class TabularOptions(MarkovOptions):
     """Markov options as tables. It is a sequence of `Option`, and `+` joins two of them.
 
     Args:
@@ -205,21 +334,31 @@ class TabularOptions(Sequence[Option]):
     def __len__(self) -> int:
         return len(self.names)
 
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        rows = np.zeros(len(observations), dtype=np.int64)
+        if len(self.tables.policy) > 1:
+            first, last = self.first_state, self.first_state + self.n_states - 1
+            rows[:] = check.array("observations", observations, (None,), first, last) - first
+        return Tables._make(table[rows] for table in self.tables)
+
+    def option(self, index: int) -> Option:
+        policy, termination, initiation = (table[:, index] for table in self.tables)
+        return Option(
+            _TablePolicy(policy, self.first_state, self.first_action),
+            _Column(termination, self.first_state).read,
+            None if initiation.all() else _Column(initiation, self.first_state).read,
+            self.names[index],
+        )
+
     @overload
     def __getitem__(self, index: int) -> Option: ...
     @overload
     def __getitem__(self, index: slice) -> TabularOptions: ...
     def __getitem__(self, index: int | slice) -> Option | TabularOptions:
-        name = self.names[index]
-        policy, termination, initiation = parts = [table[:, index] for table in self.tables]
-        if isinstance(name, list):
-            return self._like(parts, name, self.n_states)
-        return Option(
-            _TablePolicy(policy, self.first_state, self.first_action),
-            _Column(termination, self.first_state).read,
-            None if initiation.all() else _Column(initiation, self.first_state).read,
-            name,
-        )
+        if not isinstance(index, slice):
+            return super().__getitem__(index)
+        parts = [table[:, index] for table in self.tables]
+        return self._like(parts, self.names[index], self.n_states)
 
     @overload
     def __add__(self, other: TabularOptions) -> TabularOptions: ...
@@ -227,19 +366,12 @@ class TabularOptions(Sequence[Option]):
     def __add__(self, other: Sequence[Option]) -> Sequence[Option]: ...
     def __add__(self, other: Sequence[Option]) -> Sequence[Option]:
         if not isinstance(other, TabularOptions):
-            return [*self, *other]
+            return super().__add__(other)
         n_states = max(self.n_states, other.n_states)
         for options in (self, other):
             options.check_fits(n_states, self.n_actions)
-        rows = max(len(self.tables.policy), len(other.tables.policy))
-        joined = (
-            np.concatenate([np.broadcast_to(t, (rows, *t.shape[1:])) for t in pair], axis=1)
-            for pair in zip(self.tables, other.tables, strict=True)
-        )
+        joined = _side_by_side([self.tables, other.tables])
         return self._like(joined, self.names + other.names, n_states)
-
-    def __radd__(self, other: Sequence[Option]) -> list[Option]:
-        return [*other, *self]
 
     def check_fits(self, n_states: int | None, n_actions: int) -> None:
         """Raise unless the tables fit a world of this size; None is a world that is not finite."""
@@ -340,7 +472,25 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     policy = np.full((n_states, len(options), n_actions), 1 / n_actions)
     termination, initiation = np.ones((2, n_states, len(options)))
     first = sizes.get("first_action", 0)
+
+    def tables_of(source: MarkovOptions) -> Tables:
+        if isinstance(source, TabularOptions):
+            source.check_fits(n_states, n_actions)
+            return source.tables
+        size = min(CHUNK, max(CHUNK_BYTES // np.asarray(observations[0]).nbytes, 1))
+        chunks = [source.tables_at(observations[i : i + size]) for i in range(0, n_states, size)]
+        tables = Tables(*map(np.concatenate, zip(*chunks, strict=True)))
+        if tables.policy.shape != (wanted := (n_states, len(source), n_actions)):
+            raise ValueError(
+                f"the options' policies have shape {tables.policy.shape}, not {wanted}"
+            )
+        return tables
+
+    columns = _columns(options, tables_of)
     for o, option in enumerate(options):
+        if o in columns:
+            policy[:, [o]], termination[:, [o]], initiation[:, [o]] = columns[o]
+            continue
         if option.max_steps is not None or option.on_start is not None:
             raise NotTabularError(
                 f"{option.label(o)} has a time limit or memory, so it is not Markov"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,27 +11,34 @@ import numpy as np
 
 from gym_options._encoding import Floats
 from gym_options.agents.core.option_critic import OptionCriticAgent
-from gym_options.options import Option, RandomPolicy
+from gym_options.options import MarkovOptions, Option, Tables
 
 
-class _LinearOption(RandomPolicy):
-    def __init__(self, agent: LinearOptionCritic, o: int) -> None:
-        self.agent, self.o = agent, o
+class _LinearOptions(MarkovOptions):
+    """The options of an agent that learns no further."""
 
-    def _read(self, head: int, observation: Any) -> Any:
-        inputs = self.agent.inputs
-        batch = inputs.batch(observation)[0]
-        return self.agent._heads(inputs.reader(batch), inputs.states(batch))[head][0, self.o]
+    def __init__(self, agent: LinearOptionCritic) -> None:
+        self.agent, self.first_action = agent, agent.first_action
 
-    def probabilities(self, observation: Any) -> Floats:
-        return np.asarray(self._read(0, observation))
+    def __len__(self) -> int:
+        return self.agent.n_choices
 
-    def sample(self, observation: Any, uniform: Callable[[], float]) -> int:
-        sums = self.probabilities(observation).cumsum()
-        return self.agent.first_action + int(sums[:-1].searchsorted(uniform(), side="right"))
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        agent, inputs = self.agent, self.agent.inputs
+        batch = np.asarray(observations)
+        if batch.shape[1:] != inputs.space.shape:
+            raise ValueError(
+                f"the options observe {inputs.space}, got {observations[0]!r}; "
+                "for a planner, pass tabulate(options, env)"
+            )
+        policy, termination = agent._heads(inputs.reader(batch), inputs.states(batch))
+        return Tables(policy, termination, agent._allowed(batch))
 
-    def termination(self, observation: Any) -> float:
-        return float(self._read(1, observation))
+    def option(self, index: int) -> Option:
+        option, given = super().option(index), self.agent.given
+        everywhere = given is None or given.initiation is None
+        initiation = None if everywhere else option.initiation
+        return Option(option.policy, option.termination, initiation, f"learned {index}")
 
 
 class LinearOptionCritic(OptionCriticAgent):
@@ -51,13 +58,8 @@ class LinearOptionCritic(OptionCriticAgent):
         return self.memory.q
 
     @property
-    def options(self) -> list[Option]:
+    def options(self) -> MarkovOptions:
         """A copy of the learned options."""
         snapshot = copy.copy(self)
         snapshot._arrays = copy.deepcopy(self._arrays)
-        parts = [_LinearOption(snapshot, o) for o in range(self.n_choices)]
-        given = self.settings["policies"]
-        return [
-            Option(p, p.termination, given and given[p.o].initiation, f"learned {p.o}")
-            for p in parts
-        ]
+        return _LinearOptions(snapshot)
