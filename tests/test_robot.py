@@ -78,7 +78,7 @@ def test_typed_plan_reads_like_the_clean_one():
     text = (MAPS / "colored_rooms.txt").read_text()
     plans = [
         gym.make("ColoredRooms-v0", layout=x).unwrapped.plan
-        for x in (text, "\ufeff\n  " + text.lower().replace("\n", " \r\n  "))
+        for x in (text, "\ufeff Twelve rooms\n  " + text.lower().replace("\n", " \r\n  "))
     ]
     np.testing.assert_equal(vars(plans[0]), vars(plans[1]))
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options.envs.layout import Layout, MapSource, map_lines
+from gym_options.envs.layout import Layout
+from gym_options.envs.map_text import MapSource, map_lines, read_header
 
 COLOURS = "PGYB"
 MAX_SIDE = 512
@@ -31,7 +32,9 @@ class FloorPlan:
     """
 
     def __init__(self, source: MapSource) -> None:
-        rows = [line.strip().upper() for line in map_lines(source) if line.strip()]
+        marks_used = COLOURS + COLOURS.lower() + "Ss*+|-#"
+        lines = read_header(map_lines(source), set(marks_used), walls="+|-#").body
+        rows = [line.strip().upper() for line in lines if line.strip()]
         width = len(rows[0]) if rows else 0
         if (
             len(rows) % 2 == 0
@@ -59,7 +62,7 @@ class FloorPlan:
         blocked[1::2, 1::2] = False
         as_grid = np.select([blocked, marks == "*", marks == "S"], ["#", "G", "S"], " ")
         grid = Layout(["".join(row) for row in as_grid])
-        grid.check_reach(np.array(grid.starts), grid.goals)
+        grid.check_reach(grid.starts, grid.goals)
 
         cells, blocked = marks[::-1].T[1::2, 1::2], blocked[::-1].T
         self.width, self.height = cells.shape

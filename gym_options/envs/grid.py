@@ -16,7 +16,7 @@ from gym_options import _checks as check
 from gym_options.envs.base import ViewedEnv, reset_options
 from gym_options.envs.grid_model import SLIPS, Rules, grid_mdp
 from gym_options.envs.grid_observations import OBSERVERS
-from gym_options.envs.layout import MAPS, Cell, MapSource, read_layout
+from gym_options.envs.layout import MAPS, Cell, Legend, MapSource, read_layout
 from gym_options.mdp import FiniteMDP, Outcome
 
 if TYPE_CHECKING:
@@ -42,11 +42,12 @@ class GridWorld(ViewedEnv):
     Entering a goal terminates. `gym.make` truncates after 1000 steps.
 
     ## Arguments
-    - `layout`: map text, a list of rows or a path.
+    - `layout`: map text, a path, a list of rows or a matrix.
+    - `legend`: what the map's other marks stand for, such as `{"%": "wall", "P": "start"}`.
     - `slip`, `slip_prob`: `"neighbor"`, `"other"` or `"extra_step"`, and how often.
     - `goal`: a cell or a list of cells, in place of the map's goals.
     - `move_goal_after`: after this many episodes the goal moves once, to one of `goal_choices`
-      (default: any other floor cell that every start can reach). An episode has at least one step.
+      (default: any other floor cell that the starts can reach). An episode has at least one step.
     - `reset(options={"goal": cell, "start": cell})`: the goal stays until it is set again.
     """
 
@@ -65,6 +66,7 @@ class GridWorld(ViewedEnv):
         goal_choices: Sequence[Cell] | None = None,
         obs_type: str = "index",
         render_mode: str | None = None,
+        legend: Legend | None = None,
     ) -> None:
         self.rules = Rules(
             check.choice("slip", slip, SLIPS),
@@ -74,9 +76,9 @@ class GridWorld(ViewedEnv):
             check.number("wall_reward", step_reward if wall_reward is None else wall_reward),
         )
         self.obs_type = check.choice("obs_type", obs_type, OBSERVERS)
-        self.layout = read_layout(layout)
+        self.layout = read_layout(layout, legend)
         if goal is None and not self.layout.goals:
-            self.layout.check_reach(np.array(self.layout.starts or [0]), ())
+            self.layout.check_reach(self.layout.starts or [0], ())
         self._observer = OBSERVERS[obs_type](self.layout)
         self._plain = obs_type == "index" and render_mode is None
         self.observation_space = self._observer.space
@@ -102,16 +104,19 @@ class GridWorld(ViewedEnv):
         return tuple(self.layout.state(cell, name) for cell in (cells if several else [cells]))
 
     def _goal_choices(self, cells: Sequence[Cell] | None) -> NDArray[Any]:
-        layout = self.layout
+        layout, starts = self.layout, np.flatnonzero(self.mdp.start)
+        if not layout.starts:  # The starts will follow the goal. Keep both out of sealed pockets.
+            regions = layout.regions[starts]
+            starts = starts[regions == np.bincount(regions).argmax()]
         if cells is None:
-            reachable = layout.regions == layout.regions[self.mdp.start.argmax()]
+            reachable = layout.joined_to(starts[:1].tolist())
             choices = np.setdiff1d(np.flatnonzero(reachable), layout.starts + self.goal_states)
         else:
             choices = np.array(self._states(cells, "goal_choices"))
         if not len(choices):
             raise ValueError("goal_choices must hold at least one cell for move_goal_after")
         for goal in choices[np.unique(layout.regions[choices], return_index=True)[1]]:
-            layout.check_reach(np.flatnonzero(self.mdp.start), [goal])
+            layout.check_reach(starts.tolist(), [goal])
         return choices
 
     def _set_goals(self, goals: tuple[int, ...]) -> None:
@@ -192,7 +197,7 @@ class GridWorld(ViewedEnv):
             if state in goals:
                 raise ValueError(f"start {self.layout.cell(state)} must not be a goal")
             if goals:
-                self.layout.check_reach(np.array([state]), goals)
+                self.layout.check_reach([state], goals)
         if goals != self.goal_states:
             self._set_goals(goals)
         if "start" not in options:

@@ -54,12 +54,7 @@ def _build(layout: Layout, rules: Rules, goals: tuple[int, ...]) -> FiniteMDP:
     n = len(layout.cells)
     is_goal = np.zeros(n, dtype=bool)
     is_goal[list(goals)] = True
-    starts = np.array(layout.starts or range(n))
-    starts = starts[~is_goal[starts]]
-    if not len(starts):
-        raise ValueError(f"goal {layout.cell(goals[0])} leaves no cell to start from")
-    if goals:
-        layout.check_reach(starts, goals)
+    starts = layout.start_states(goals)
 
     next_state, probability = SLIPS[rules.slip](layout.moves, rules.slip_prob)
     shape = n, 4, next_state.shape[2]

@@ -1,13 +1,11 @@
-"""Grid maps: reading them as people type them, and their cells and neighbours."""
+"""Grid maps: their cells and neighbours, and reading them as people write them."""
 
 from __future__ import annotations
 
 import functools
-import inspect
-import os
-import re
-import textwrap
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
+from gym_options.envs import map_marks
+from gym_options.envs.map_cells import Table, bracketed_cells, separated_cells, without_margins
+from gym_options.envs.map_marks import BLANK, FLOOR, WALL, Alphabet, Legend
+from gym_options.envs.map_text import Header, MapSource, check_size, map_lines, read_header
+
+__all__ = ["MAPS", "MOVES", "Cell", "Layout", "Legend", "MapSource", "map_lines", "read_layout"]
 
 Cell = tuple[int, int]
-MapSource = str | os.PathLike[str] | Sequence[str]
 
 MAPS = Path(__file__).parent / "maps"
-MAX_CELLS = 2048 * 2048
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 """Row and column steps of the actions up, down, left and right."""
 
@@ -28,19 +30,23 @@ MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))
 class Layout:
     """A rectangular map whose floor cells are numbered in row-major order.
 
+    Args:
+        rows: one character for each cell: `#`, `S`, `G`, or any other for floor.
+
     Attributes:
         walls: `walls[row, column]`.
         cells: `cells[s]` is the (row, column) of state `s`.
         states: `states[row, column]`, or -1 in a wall.
         moves: `moves[s, a]` is the neighbour in direction `a`, or `s` at a wall or the map's edge.
         goals, starts: the states marked G and S.
+        regions: `regions[s]` is the same for states that a walk joins.
     """
 
     def __init__(self, rows: Sequence[str]) -> None:
         from scipy import ndimage
 
-        marks = np.frombuffer("".join(rows).upper().encode(), "S1").reshape(len(rows), -1)
-        self.walls = check.frozen((marks == b"#") | (marks == b"W"))
+        marks = np.frombuffer("".join(rows).encode(), "S1").reshape(len(rows), -1)
+        self.walls = check.frozen(marks == b"#")
         self.cells = check.frozen(np.argwhere(~self.walls).copy())
         if not len(self.cells):
             raise ValueError(
@@ -75,105 +81,121 @@ class Layout:
             raise ValueError(f"{name} {(row, column)} is in a wall; it must be a floor cell")
         return int(self.states[row, column])
 
-    def check_reach(self, starts: NDArray[Any], goals: Sequence[int]) -> None:
+    def joined_to(self, states: Sequence[int]) -> NDArray[np.bool_]:
+        """Return, for each state, whether a walk leads from it to one of `states`."""
+        return np.isin(self.regions, self.regions[list(states)])
+
+    def check_reach(self, starts: Sequence[int], goals: Sequence[int]) -> None:
         """Raise unless a goal can be reached from every start."""
-        stuck = starts[~np.isin(self.regions[starts], self.regions[list(goals)])]
+        stuck = np.asarray(starts, dtype=int)[~self.joined_to(goals)[list(starts)]]
         if len(stuck):
             row, column = self.cell(stuck[0])
             way_out = (
-                "open a way, or mark the starts with S"
+                "open a way"
                 if goals
-                else "mark one with G, or pass goal=[] for a world without one"
+                else "mark one with G or pass goal=(row, column), or goal=[] for a world with none"
             )
             raise ValueError(
                 f"the start at row {row}, column {column} cannot reach a goal; {way_out}"
             )
 
-
-def read_layout(source: MapSource) -> Layout:
-    """Read map text, a list of rows or a map file. Rows and columns count from 0."""
-    lines = map_lines(source)
-    return (_parse_cached if sum(map(len, lines)) < 100_000 else _parse)(lines)
-
-
-def map_lines(source: MapSource) -> tuple[str, ...]:
-    """Return the lines of map text, of a list of rows or of a file."""
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
-        try:
-            with Path(source).expanduser().open(encoding="utf-8-sig") as file:
-                source = file.read(2 * MAX_CELLS + 1)
-        except (OSError, UnicodeError) as error:
-            raise ValueError(f"layout {source} cannot be read as a UTF-8 map: {error}") from None
-    elif not isinstance(source, str):
-        try:
-            source = "\n".join("".join(row).rstrip("\r\n") for row in source)
-        except TypeError:
-            raise ValueError(f"layout must be map text, rows or a path, got {source!r}") from None
-    if len(source) > 2 * MAX_CELLS:
-        raise ValueError(f"layout is too large: the limit is {MAX_CELLS:,} cells")
-    return tuple(source.removeprefix("\ufeff").replace("\xa0", " ").splitlines())
+    def start_states(self, goals: Sequence[int]) -> NDArray[np.int64]:
+        """Return where episodes start: on an S, or else wherever a goal can be reached from."""
+        starts = np.setdiff1d(self.starts or np.arange(len(self.cells)), goals, assume_unique=True)
+        if not len(starts):
+            raise ValueError(f"goal {self.cell(goals[0])} leaves no cell to start from")
+        if not goals:
+            return starts
+        reaching = starts[self.joined_to(goals)[starts]]
+        if self.starts or not len(reaching):
+            self.check_reach(starts.tolist(), goals)
+        return reaching
 
 
-def _is_path(text: str) -> bool:
-    """Tell a path from a map of one row."""
-    if re.search(r"[\r\n]", text) or re.fullmatch(r"[#wW .gGsS]*", text):
-        return False
-    return os.path.isfile(text) or bool(re.search(r"[/\\]|\.[a-zA-Z]{3}$", text))
+def read_layout(source: MapSource, legend: Legend | None = None) -> Layout:
+    """Read a map. Errors count its rows and columns from 0.
+
+    Args:
+        source: text, a path, a list of rows, or a matrix as nested lists or an array.
+        legend: from marks to "wall", "floor", "start" or "goal". It overrides the usual meanings.
+
+    Returns:
+        The layout. Those of small maps are shared.
+    """
+    entries, lines = tuple(map_marks.checked_legend(legend).items()), map_lines(source)
+    return (_parse_cached if sum(map(len, lines)) < 100_000 else _parse)(lines, entries)
 
 
-def _parse(lines: Sequence[str]) -> Layout:
-    rows = _walled_rows(lines) or _open_rows(lines)
-    if len(rows) * max(map(len, rows)) > MAX_CELLS:
-        raise ValueError(f"layout is too large: the limit is {MAX_CELLS:,} cells")
-    width = int(np.bincount([len(row) for row in rows]).argmax()) or max(map(len, rows))
-    for i, row in enumerate(rows):
-        if unknown := re.search(r"[^#wW .gGsS]", row):
-            raise ValueError(
-                f"layout has an unknown character {unknown[0]!r} at row {i}, column "
-                f"{unknown.start()}; use # or w for wall, space or . for floor, G and S"
-            )
+def _parse(lines: Sequence[str], legend_entries: tuple[tuple[str, str], ...]) -> Layout:
+    legend = dict(legend_entries)
+    header, table = Header([], [], moving_ai=False), bracketed_cells(lines, legend)
+    if table is None:
+        marks = map_marks.STANDARD | legend
+        header = read_header(lines, marks, walls=map_marks.usual_marks(WALL, legend))
+        table = separated_cells(header.body, legend)
+    # Margins may take as much room as the map.
+    check_size(sum(map(len, table.rows)) // 2)
+    rows = _standard_rows(table, legend, header.moving_ai)
+
+    width = Counter(map(len, rows)).most_common(1)[0][0]
     for i, row in enumerate(rows):
         if len(row) != width:
             raise ValueError(
                 f"layout is ragged at row {i}, column {min(len(row), width)}: the row has "
                 f"{len(row)} cells and others have {width}; write floor at an edge as '.'"
             )
+    check_size(len(rows) * width)
+    if Counter(header.sides) - Counter([len(rows), width]):
+        raise ValueError(
+            f"layout's header gives its size as {' x '.join(map(str, header.sides))}, but it has "
+            f"{len(rows)} rows of {width} cells"
+        )
     return Layout(rows)
 
 
 _parse_cached = functools.lru_cache(maxsize=16)(_parse)
 
 
-def _walled_rows(lines: Sequence[str]) -> list[str] | None:
-    """Drop all outer white space, if it cannot be floor: walls or dots line the map's edges."""
-    filled = [line.rstrip() for line in lines if line.strip()]
-    if not filled:
-        raise ValueError("layout has no floor: it is empty from row 0, column 0")
-    dedented = textwrap.dedent("\n".join(filled)).split("\n")
-    # In a triple-quoted string, the first row may follow the quotes and lack the indent.
-    for rows in (dedented, inspect.cleandoc("\n".join(filled)).split("\n")):
-        if len({len(row) for row in rows}) == 1 and not any(row[0] == " " for row in rows):
-            edges = rows[0] + rows[-1] + "".join(row[0] + row[-1] for row in rows)
-            if not edges.strip("#wW") or (" " not in edges and "." in "".join(rows)):
-                return rows
-    return None
+def _standard_rows(table: Table, legend: Alphabet, moving_ai: bool) -> list[str]:
+    """Write each cell as one of `#.SG`, and drop the margins."""
+    written = Counter(chain.from_iterable(table.rows))
+    marks = {cell: map_marks.as_mark(cell) for cell in written}
+    counts: Counter[str] = Counter()
+    for cell, mark in marks.items():
+        counts[mark] += written[cell]
+    usual = map_marks.MOVING_AI if moving_ai else map_marks.alphabet_of(counts, legend)
+    alphabet = usual | legend
+
+    meanings = {cell: alphabet.get(mark, "?") for cell, mark in marks.items()}
+    meanings |= {cell: BLANK for cell, mark in marks.items() if mark == BLANK}
+    meanings["\t"] = "\t"  # It may be indentation, but it is no one cell.
+    lines = ["".join(map(meanings.__getitem__, row)) for row in table.rows]
+    rows = without_margins(lines, table.delimited)
+
+    unknown = [mark for mark in counts if mark not in alphabet and mark != BLANK]
+    if unknown:
+        walls = [mark for mark in counts if alphabet.get(mark) == WALL]
+        raise ValueError(_unknown_marks(unknown, _place(rows, "?"), walls))
+    if place := _place(rows, "\t"):
+        raise ValueError(f"layout has a tab at {place}, and none between its other cells")
+    if "0" in counts and BLANK not in legend and (place := _place(rows, BLANK)):
+        raise ValueError(f"layout has no number at {place}; fill the cell, or name ' ' in legend")
+    return [row.replace(BLANK, legend.get(BLANK, FLOOR)) for row in rows]
 
 
-def _open_rows(lines: Sequence[str]) -> list[str]:
-    """Read a map in which white space at an edge may be floor."""
-    filled = [line for line in lines if line.strip()]
-    indent = min(len(line) - len(line.lstrip()) for line in filled)
-    end = max(len(line.rstrip()) for line in filled)
-    spaces_are_floor = not any("." in line for line in filled)
-    kept = [
-        i for i, line in enumerate(lines) if line.strip() or (spaces_are_floor and len(line) >= end)
-    ]
-    rows = lines[kept[0] : kept[-1] + 1]
-    if spaces_are_floor and len({len(row) for row in rows}) == 1:
-        on_the_left = indent > 0 and kept[0] == 0
-        if on_the_left or len(rows[0]) > end:
-            raise ValueError(
-                f"layout has no outer wall, so the spaces from row 0, column "
-                f"{0 if on_the_left else end - indent} may be floor or margin; write floor as '.'"
-            )
-    return [row[indent:end] for row in rows]
+def _place(rows: Sequence[str], mark: str) -> str:
+    """Say where a mark first stands; "" if nowhere."""
+    return next(
+        (f"row {i}, column {row.index(mark)}" for i, row in enumerate(rows) if mark in row), ""
+    )
+
+
+def _unknown_marks(unknown: Sequence[str], place: str, walls: Sequence[str]) -> str:
+    first, *others = (f"{mark!r:.30}" for mark in unknown[:10])
+    return (
+        f"layout has an unknown mark {first} at {place}"
+        + (f" (also {', '.join(others)})" if others else "")
+        + (f", among walls of {walls[0]!r}" if walls else "")
+        + f". If it is a wall, floor, start or goal, say which, as in legend={{{first}: 'floor'}}; "
+        "grids have no holes, rewards or other objects. A title needs a blank line under it"
+    )
