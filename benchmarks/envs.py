@@ -26,6 +26,8 @@ def single():
         ("FourRooms-v0", "FrozenLake8x8-v1", 5),
         ("HallwayGrid-v0", "FrozenLake8x8-v1", 5),
         ("ColoredRooms-v0", "CartPole-v1", 3),
+        ("Errands-v0", "FrozenLake8x8-v1", 5),
+        ("TMaze-v0", "FrozenLake8x8-v1", 5),
     ]:
         mine, theirs = best_seconds(stepping(ours, 100_000), stepping(peer, 100_000))
         measured = f"{theirs / mine:.1f}x ({0.1 / mine:.2f}M steps/s)"
@@ -35,7 +37,8 @@ def single():
 @benchmark
 def vector():
     """Random actions through `gym.make_vec` with 4096 envs; best of 5 runs of 1000 steps."""
-    for ours, target in [("FourRooms-v0", 4), ("ColoredRooms-v0", 2)]:
+    targets = {"FourRooms-v0": 4, "ColoredRooms-v0": 2, "Errands-v0": 4, "TMaze-v0": 4}
+    for ours, target in targets.items():
         mine, theirs = best_seconds(
             *(vector_stepping(i, 4096, 1000) for i in (ours, "CartPole-v1"))
         )

@@ -16,9 +16,14 @@ GRIDS = ["GridWorld-v0", "FourRooms-v0", "HallwayGrid-v0"]
 EVERY = [(i, {"obs_type": t}) for i in GRIDS for t in ("index", "coords", "pixels")] + [
     ("ColoredRooms-v0", {})
 ]
+WITH_TASKS = [
+    *(("Errands-v0", {"obs_type": t}) for t in ("index", "coords", "pixels")),
+    ("Errands-v0", {"route": (1, 2, 3, 0, 2, 1)}),
+    ("TMaze-v0", {}),
+]
 
 
-@pytest.mark.parametrize(("env_id", "settings"), EVERY)
+@pytest.mark.parametrize(("env_id", "settings"), EVERY + WITH_TASKS)
 def test_checkers_give_no_warning(env_id, settings):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -26,17 +31,17 @@ def test_checkers_give_no_warning(env_id, settings):
         check_sb3_env(gym.make(env_id, **settings))
 
 
-@pytest.mark.parametrize(("env_id", "settings"), EVERY)
+@pytest.mark.parametrize(("env_id", "settings"), EVERY + WITH_TASKS)
 def test_copies_go_on_alike(env_id, settings):
     env = gym.make(env_id, **settings)
     env.reset(seed=0)
     env.step(0)
     runs = [
-        [e.step(t % 3)[0] for t in range(50)]
+        [e.step(t % 3 % e.action_space.n)[:3] for t in range(50)]
         for e in (pickle.loads(pickle.dumps(env)), copy.deepcopy(env), env)
     ]
-    np.testing.assert_array_equal(runs[0], runs[2])
-    np.testing.assert_array_equal(runs[1], runs[2])
+    np.testing.assert_equal(runs[0], runs[2])
+    np.testing.assert_equal(runs[1], runs[2])
 
 
 def landing(env, start, action):
@@ -192,7 +197,7 @@ def test_bad_settings(settings, message):
         gym.make("FourRooms-v0", **settings)
 
 
-@pytest.mark.parametrize("env_id", ["FourRooms-v0", "ColoredRooms-v0"])
+@pytest.mark.parametrize("env_id", ["FourRooms-v0", "ColoredRooms-v0", "Errands-v0", "TMaze-v0"])
 @pytest.mark.parametrize("action", [4, -1, 0.5, None, "up"])
 def test_bad_actions(env_id, action):
     for env, given in (gym.make(env_id), action), (gym.make_vec(env_id, 2), np.array([0, action])):

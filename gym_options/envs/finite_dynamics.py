@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class FiniteWorld(NamedTuple):
-    """Models of one size, end to end. Copy `i` follows model 0, then `later_model[i]`."""
+    """Models of one size, end to end. Copy `i` follows model 0, then `later_model[i]`.
+
+    Nine rows in ten have at most `width` outcomes.
+    """
 
     indptr: NDArray[np.int64]
     cumulative: NDArray[np.float64]
@@ -64,7 +67,7 @@ def finite_world(
         joined("start_cumulative").reshape(len(models), -1),
         check.frozen(np.zeros((0, 2), dtype=np.int64)) if cells is None else cells,
         models[0].n_actions,
-        max(model.max_outcomes for model in models),
+        int(np.quantile(np.diff(models[0].indptr), 0.9, method="higher")),
         change_after,
         np.array(later_model, dtype=np.int64),
         state,
@@ -113,6 +116,8 @@ def move(world: FiniteWorld, i: int, action: int, stream: Stream) -> tuple[float
     # A row's sums end in 1, so the scan stops there by itself, with no branch to mispredict.
     for _ in range(world.width - 1):
         k += np.uint64(u >= world.cumulative[k])
+    while u >= world.cumulative[k]:  # One of the few rows that are longer.
+        k += np.uint64(1)
     world.state[i] = world.next_state[k]
     return world.reward[k], world.terminated[k]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options.envs.base import ViewedEnv, reset_options
-from gym_options.envs.grid_model import SLIPS, Rules, grid_mdp
+from gym_options.envs.base import reset_options
+from gym_options.envs.finite import FiniteEnv
+from gym_options.envs.grid_model import checked_rules, grid_mdp
 from gym_options.envs.grid_observations import OBSERVERS
 from gym_options.envs.layout import MAPS, Cell, Legend, MapSource, read_layout
-from gym_options.mdp import FiniteMDP, Outcome
+from gym_options.mdp import FiniteMDP
 
 if TYPE_CHECKING:
     from gym_options.envs.rendering.viewer import Viewer
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 Goals = Cell | Sequence[Cell]
 
 
-class GridWorld(ViewedEnv):
+class GridWorld(FiniteEnv):
     """A walk on a map of walls and floor.
 
     ## Actions
@@ -51,8 +51,6 @@ class GridWorld(ViewedEnv):
     - `reset(options={"goal": cell, "start": cell})`: the goal stays until it is set again.
     """
 
-    metadata = {"render_modes": ["human", "rgb_array", "ansi"], "render_fps": 8}
-
     def __init__(
         self,
         layout: MapSource = MAPS / "two_rooms.txt",
@@ -68,13 +66,7 @@ class GridWorld(ViewedEnv):
         render_mode: str | None = None,
         legend: Legend | None = None,
     ) -> None:
-        self.rules = Rules(
-            check.choice("slip", slip, SLIPS),
-            check.number("slip_prob", slip_prob, 0, 1),
-            check.number("goal_reward", goal_reward),
-            check.number("step_reward", step_reward),
-            check.number("wall_reward", step_reward if wall_reward is None else wall_reward),
-        )
+        self.rules = checked_rules(slip, slip_prob, goal_reward, step_reward, wall_reward)
         self.obs_type = check.choice("obs_type", obs_type, OBSERVERS)
         self.layout = read_layout(layout, legend)
         if goal is None and not self.layout.goals:
@@ -84,8 +76,6 @@ class GridWorld(ViewedEnv):
         self.observation_space = self._observer.space
         self.action_space = gym.spaces.Discrete(4)
 
-        self.state: int | None = None
-        self._draws: list[float] = []
         self._set_goals(self.layout.goals if goal is None else self._states(goal, "goal"))
         self.move_goal_after = move_goal_after
         self.episodes = 0
@@ -120,10 +110,8 @@ class GridWorld(ViewedEnv):
         return choices
 
     def _set_goals(self, goals: tuple[int, ...]) -> None:
-        self.mdp = self.model_with(goals)
+        self._set_model(self.model_with(goals))
         self.goal_states = goals
-        self._rows: dict[Any, dict[int, tuple[list[float], list[Outcome]]]] = {}
-        self._table: dict[int, dict[int, list[Outcome]]] | None = None
 
     def model_with(self, goals: tuple[int, ...]) -> FiniteMDP:
         """Return this grid's model with other goal states."""
@@ -133,19 +121,6 @@ class GridWorld(ViewedEnv):
     def goal(self) -> Cell | None:
         """The cell of the (first) goal."""
         return self.layout.cell(self.goal_states[0]) if self.goal_states else None
-
-    @property
-    def P(self) -> dict[int, dict[int, list[Outcome]]]:
-        """Toy-text's table: `P[s][a]` lists (probability, next state, reward, terminated)."""
-        if self._table is None:
-            states = range(self.mdp.n_states)
-            self._table = {s: {a: self.mdp.outcomes(s, a) for a in range(4)} for s in states}
-        return self._table
-
-    @property
-    def initial_state_distrib(self) -> NDArray[np.float64]:
-        """Toy-text's name for the start distribution."""
-        return self.mdp.start
 
     def observe(self, state: Any, goals: tuple[int, ...] | None = None) -> Any:
         """Return the observation of a state, or of each in an array."""
@@ -192,6 +167,7 @@ class GridWorld(ViewedEnv):
         options = reset_options(options, "goal", "start")
         self._move_goal_if_due(self.episodes)
         goals = self._states(options["goal"], "goal") if "goal" in options else self.goal_states
+        state = None
         if "start" in options:
             state = self.layout.state(options["start"], "start")
             if state in goals:
@@ -200,41 +176,17 @@ class GridWorld(ViewedEnv):
                 self.layout.check_reach([state], goals)
         if goals != self.goal_states:
             self._set_goals(goals)
-        if "start" not in options:
-            state = int(self.mdp.start_cumulative.searchsorted(self.np_random.random(), "right"))
-        self.state, self._draws, self._fresh = state, [], True
+        state = self._begin(state)
         if self.option_viewer is not None:
             self.option_viewer.begin(self.layout.cell(state), self.goal_states)
         return self.observe(state), {}
 
-    def _row(self, action: Any) -> tuple[list[float], list[Outcome]]:
-        """Check an action, and keep the current state's rows as lists, which Python reads fast."""
-        if self.state is None:
-            raise gym.error.ResetNeeded("call reset before step")
-        action = self._checked_action(action)
-        rows = self._rows.setdefault(self.state, {})
-        if action not in rows:
-            first, end = self.mdp.indptr[4 * self.state + action :][:2]
-            rows[action] = (
-                self.mdp.cumulative[first:end].tolist(),
-                self.mdp.outcomes(self.state, action),
-            )
-        return rows[action]
-
     def _refill(self) -> list[float]:
-        self.episodes += self._fresh
-        self._draws = self.np_random.random(32 if self._fresh else 256).tolist()
-        self._fresh = False
-        return self._draws
+        self.episodes += self._fresh  # An episode's first step is the first to need a draw.
+        return super()._refill()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        try:
-            cumulative, outcomes = self._rows[self.state][action]
-        except (KeyError, TypeError):
-            cumulative, outcomes = self._row(action)
-        draw = (self._draws or self._refill()).pop()
-        _, state, reward, terminated = outcomes[bisect_right(cumulative, draw)]
-        self.state = state
+        _, state, reward, terminated = self._move(action)
         if self._plain:
             return state, reward, terminated, False, {}
         if self.option_viewer is not None:
@@ -248,12 +200,8 @@ class GridWorld(ViewedEnv):
 
     def as_text(self, state: int | None, goals: tuple[int, ...]) -> str:
         """Draw the map in characters, with the agent as A."""
-        marks = np.where(self.layout.walls, "#", " ")
-        for goal in goals:
-            marks[self.layout.cell(goal)] = "G"
-        if state is not None:
-            marks[self.layout.cell(state)] = "A"
-        return "".join("".join(row) + "\n" for row in marks)
+        agent = {} if state is None else {state: "A"}
+        return self.layout.as_text(dict.fromkeys(goals, "G") | agent)
 
     def render(self) -> Any:
         if self.render_mode == "ansi":

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_options import _checks as check
 from gym_options.envs.layout import Layout
 from gym_options.mdp import FiniteMDP
+
+MAX_SHARED_STATES = 1024
 
 Outcomes = tuple[NDArray[Any], NDArray[np.float64]]
 """`next_state[s, a, k]` and `probability[s, a, k]`."""
@@ -50,6 +53,19 @@ def _extra_step(moves: NDArray[Any], p: float) -> Outcomes:
 SLIPS = {"neighbor": _neighbor, "other": _other, "extra_step": _extra_step}
 
 
+def checked_rules(
+    slip: str, slip_prob: float, goal_reward: float, step_reward: float, wall_reward: float | None
+) -> Rules:
+    """Check the arguments of a grid. `wall_reward` defaults to `step_reward`."""
+    return Rules(
+        check.choice("slip", slip, SLIPS),
+        check.number("slip_prob", slip_prob, 0, 1),
+        check.number("goal_reward", goal_reward),
+        check.number("step_reward", step_reward),
+        check.number("wall_reward", step_reward if wall_reward is None else wall_reward),
+    )
+
+
 def _build(layout: Layout, rules: Rules, goals: tuple[int, ...]) -> FiniteMDP:
     n = len(layout.cells)
     is_goal = np.zeros(n, dtype=bool)
@@ -78,4 +94,5 @@ _build_cached = functools.lru_cache(maxsize=128)(_build)
 
 def grid_mdp(layout: Layout, rules: Rules, goals: tuple[int, ...]) -> FiniteMDP:
     """Return the model of a grid. Small ones are shared, since sweeps make thousands of envs."""
-    return (_build_cached if len(layout.cells) <= 1024 else _build)(layout, rules, goals)
+    small = len(layout.cells) <= MAX_SHARED_STATES
+    return (_build_cached if small else _build)(layout, rules, goals)

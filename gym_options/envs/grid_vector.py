@@ -45,8 +45,9 @@ class GridWorldVector(NativeVectorEnv):
             self.world.episodes[:] = old.episodes
             self.world.later_model[(old.model > 0) | (old.later_model == 0)] = 0
 
-    def _place(self, mask: NDArray[np.bool_]) -> None:
-        self.world.state[mask] = self.env.state
+    def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
+        if "start" in options:
+            self.world.state[mask] = self.env.state
 
     def _observations(self) -> NDArray[Any]:
         state = self.world.state

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -71,7 +71,7 @@ class Layout:
 
     def state(self, cell: Any, name: str = "cell") -> int:
         """Return the state of a floor cell."""
-        if np.shape(cell) != (2,):
+        if np.shape(np.array(cell, dtype=object)) != (2,):
             raise ValueError(f"{name} must be a (row, column) pair, got {cell!r}")
         row, column = (
             check.integer(f"the {axis} of {name} {tuple(cell)}", index, 0, size - 1)
@@ -80,6 +80,13 @@ class Layout:
         if self.walls[row, column]:
             raise ValueError(f"{name} {(row, column)} is in a wall; it must be a floor cell")
         return int(self.states[row, column])
+
+    def as_text(self, marks: Mapping[int, str]) -> str:
+        """Draw the map in characters, with a mark on some states."""
+        characters = np.where(self.walls, WALL, BLANK)
+        for state, mark in marks.items():
+            characters[self.cell(state)] = mark
+        return "".join("".join(row) + "\n" for row in characters)
 
     def joined_to(self, states: Sequence[int]) -> NDArray[np.bool_]:
         """Return, for each state, whether a walk leads from it to one of `states`."""

@@ -34,7 +34,7 @@ class ColoredRoomsVector(NativeVectorEnv):
         if options:
             self._start = self.env.reset(options=options)[0]
 
-    def _place(self, mask: NDArray[np.bool_]) -> None:
+    def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         self.world.state[mask] = self._start
 
     def _observations(self) -> NDArray[Any]:

@@ -83,7 +83,9 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         self.render_mode = env.render_mode
         self.single_observation_space = env.observation_space
         self.single_action_space = env.action_space
-        check.fits_in_memory("num_envs", n, *(env.observation_space.shape or ()), itemsize=4)
+        space = env.observation_space
+        for part in space.values() if isinstance(space, gym.spaces.Dict) else [space]:
+            check.fits_in_memory("num_envs", n, *(part.shape or ()), itemsize=4)
         self.observation_space = batch_space(env.observation_space, n)
         self.action_space = batch_space(env.action_space, n)
         self._n_actions = int(env.action_space.n)
@@ -96,12 +98,23 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         """Check reset's options, and make `world` ready for the copies in `mask` to restart."""
         raise NotImplementedError
 
-    def _place(self, mask: NDArray[np.bool_]) -> None:
-        """Put restarted copies where `env` has just been reset to."""
+    def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
+        """Put restarted copies where reset's options say."""
         raise NotImplementedError
 
-    def _observations(self) -> NDArray[Any]:
+    def _observations(self) -> Any:
+        """Return a new array, or a dict of new arrays for a Dict space."""
         raise NotImplementedError
+
+    def _final_observations(self, ended: NDArray[np.bool_]) -> NDArray[Any]:
+        """Return an array whose entry `i` is the observation of copy `i`, as Gymnasium's is."""
+        batch = self._observations()
+        if not isinstance(batch, dict):
+            return np.asarray(batch)
+        final = np.full(self.num_envs, None)
+        for i in np.flatnonzero(ended).tolist():
+            final[i] = {key: values[i].copy() for key, values in batch.items()}
+        return final
 
     def _frame(self, i: int) -> Any:
         raise NotImplementedError
@@ -112,7 +125,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[NDArray[Any], dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.env.np_random = self.np_random
         options = dict(options or {})
@@ -124,8 +137,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         if seed is not None or self._stream is None:
             self._stream = new_stream(self.np_random)
         self._restart(mask, self._stream)
-        if "start" in options:
-            self._place(mask)
+        if options:
+            self._place(options, mask)
         return self._observations(), {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
@@ -148,7 +161,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:
             ended = terminated | truncated
             if ended.any():
-                info = {"final_obs": self._observations(), "_final_obs": ended}
+                info = {"final_obs": self._final_observations(ended), "_final_obs": ended}
                 info |= {"final_info": {}, "_final_info": ended.copy()}
                 self._restart(ended, self._stream)
         if self.render_mode == "human":

@@ -77,11 +77,15 @@ class Viewer:
         self.option, self.switched = int(option), bool(switched)
         self.seen.add(self.option)
 
+    def show_goals(self, goals: Any) -> None:
+        """Name the goals that the next frames show."""
+        if goals != self.goals:
+            self.goals, self._scenery = goals, None
+
     def begin(self, pose: Any, goals: Any = None, steps: int = 0) -> None:
         """Start a new trail."""
-        if goals != self.goals:
-            self._scenery = None
-        self.pose, self.goals, self.steps = pose, goals, steps
+        self.show_goals(goals)
+        self.pose, self.steps = pose, steps
         self.option, self.switched = -1, False
         self.trail.clear()
         if self.human:
