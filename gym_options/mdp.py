@@ -11,23 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
+from gym_options._env_code import departure_from_model
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Outcome = tuple[float, int, float, bool]
-
-# Wrappers that watch or end episodes but leave every transition and reward as it is.
-_WATCHERS = {
-    "gymnasium.wrappers.common.OrderEnforcing",
-    "gymnasium.wrappers.common.PassiveEnvChecker",
-    "gymnasium.wrappers.common.RecordEpisodeStatistics",
-    "gymnasium.wrappers.common.TimeLimit",
-    "gymnasium.wrappers.rendering.HumanRendering",
-    "gymnasium.wrappers.rendering.RecordVideo",
-    "gymnasium.wrappers.rendering.RenderCollection",
-    "stable_baselines3.common.monitor.Monitor",
-}
 
 
 class FiniteMDP:
@@ -39,6 +28,9 @@ class FiniteMDP:
 
     Most programs build one with `from_env` or `from_arrays`.
     """
+
+    first_state = first_action = 0
+    """What the env calls state 0 and action 0: the `start` of its Discrete spaces."""
 
     def __init__(
         self,
@@ -99,58 +91,80 @@ class FiniteMDP:
         return column
 
     @classmethod
-    def from_arrays(
-        cls, P: Any, r: ArrayLike, gamma: float, start: ArrayLike | None = None
-    ) -> FiniteMDP:
-        """Build a model with no terminal outcomes from `P[s, a, s']` and `r[s, a]`.
+    def from_arrays(cls, P: Any, r: Any, gamma: float, start: ArrayLike | None = None) -> FiniteMDP:
+        """Build a model with no terminal outcomes.
 
-        `P` may also be a scipy sparse array with one row for each `s * n_actions + a`.
-        `start` defaults to uniform.
+        Args:
+            P: an array `P[s, a, s']`; a scipy sparse array with a row for each `s * n_actions + a`;
+                or, as in the MDP toolboxes, a sequence with a sparse `[s, s']` for each action.
+            r: `r[s, a]`. With a matrix of `P` for each action, it may also be `r[s]`, or a sparse
+                `[s, s']` for each action.
+            gamma: the discount.
+            start: `start[s]`; by default uniform.
+
+        Returns:
+            The model.
         """
-        from scipy import sparse
+        from gym_options._arrays import outcome_rows
 
-        rewards = check.array("r", r, (None, None))
-        n_states, n_actions = rewards.shape
-        flat = (n_states * n_actions, n_states)
-        P = P if sparse.issparse(P) else np.asarray(P, dtype=np.float64)
-        wanted = flat if sparse.issparse(P) and P.ndim == 2 else (n_states, n_actions, n_states)
-        if P.shape != wanted:
-            raise ValueError(
-                f"P must have shape {wanted} to match r of shape {rewards.shape}, got {P.shape}"
-            )
-        rows = sparse.csr_array(P.reshape(flat))
-        paid = np.repeat(rewards.ravel(), np.diff(rows.indptr))
-        never = np.zeros(rows.nnz, dtype=bool)
-        return cls(n_actions, rows.indptr, rows.data, rows.indices, paid, never, start, gamma)
+        rows, paid = outcome_rows(P, r)
+        return cls(
+            n_actions=rows.shape[0] // rows.shape[1],
+            indptr=rows.indptr,
+            probability=rows.data,
+            next_state=rows.indices,
+            reward=paid,
+            terminated=np.zeros(rows.nnz, dtype=bool),
+            start=start,
+            gamma=gamma,
+        )
 
     @classmethod
     def from_env(cls, env: gym.Env[Any, Any], gamma: float = 0.99) -> FiniteMDP:
         """Read the model of one of our grids, or of any env with a toy-text `P`.
 
-        The model has no time limit. A wrapper that may change actions or rewards is refused, since
-        the model would then describe another world.
+        Args:
+            env: it is refused if stepping it may differ from `P`, as under the `step` or `reset` of
+                a subclass or a wrapper. Its time limit is ignored.
+            gamma: the discount.
+
+        Returns:
+            The model. Its `start` is the env's `initial_state_distrib`, or without one uniform.
+        """
+        model = cls.declared_by(env, gamma)
+        if departure := departure_from_model(env):
+            way_out = "if you know that it follows `P`, call FiniteMDP.declared_by(env)"
+            if not departure_from_model(env.unwrapped):
+                way_out = "pass env.unwrapped for the model of the bare env"
+            raise ValueError(f"env may differ from its model: {departure}; {way_out}")
+        for space, size in (
+            (env.unwrapped.observation_space, model.n_states),
+            (env.action_space, model.n_actions),
+        ):
+            if isinstance(space, gym.spaces.Discrete) and space.n != size:
+                raise ValueError(f"env has the space {space}, which does not fit its {model}")
+        return model
+
+    @classmethod
+    def declared_by(cls, env: gym.Env[Any, Any], gamma: float = 0.99) -> FiniteMDP:
+        """Read the model that the bare env says it has, with no check that it follows it.
+
+        Args:
+            env: a grid, or an env with a toy-text `P`. Its wrappers are ignored.
+            gamma: the discount.
+
+        Returns:
+            The model.
         """
         if not isinstance(env, gym.Env):
             raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
-        base: Any = env.unwrapped
-        own = getattr(base, "mdp", None)
-        if not isinstance(own, FiniteMDP) and not hasattr(base, "P"):
+        base = env.unwrapped
+        if isinstance(own := getattr(base, "mdp", None), FiniteMDP):
+            return own.with_gamma(gamma)
+        if not hasattr(base, "P"):
             raise ValueError(
                 f"env {type(base).__name__} has no model: it must be a grid or have a toy-text `P`"
             )
-        while isinstance(env, gym.Wrapper):
-            kind = type(env)
-            harmless = kind.step in (gym.Wrapper.step, gym.ObservationWrapper.step)
-            if not harmless and f"{kind.__module__}.{kind.__name__}" not in _WATCHERS:
-                raise ValueError(
-                    f"env is wrapped in {kind.__name__}, which may change its model; "
-                    "pass env.unwrapped for the model of the bare env"
-                )
-            env = env.env
-        if isinstance(own, FiniteMDP):
-            return own.with_gamma(gamma)
-        if getattr(base, "fickle_passenger", False):
-            raise ValueError("env has no full model: `P` leaves out fickle_passenger=True")
         return cls._from_table(base, gamma)
 
     @classmethod
@@ -173,16 +187,19 @@ class FiniteMDP:
             raise ValueError(f"env.P must cover every state and action; it lacks {error}") from None
         table = np.array([x for row in rows for x in row], dtype=np.float64).reshape(-1, 4)
         probability, successor, reward, terminated = table.T
-        return cls(
+        model = cls(
             len(actions),
             np.cumsum([0, *map(len, rows)]),
             probability,
             successor - states.start,
             reward,
             terminated,
-            getattr(env, "initial_state_distrib", None),
+            # `isd` is the name in the DiscreteEnv of Gym, which many envs still copy.
+            getattr(env, "initial_state_distrib", getattr(env, "isd", None)),
             gamma,
         )
+        model.first_state, model.first_action = states.start, actions.start
+        return model
 
     def with_gamma(self, gamma: float) -> FiniteMDP:
         """Return the same world under another discount. The arrays are shared."""

@@ -392,7 +392,8 @@ World = gym.Env[Any, Any] | FiniteMDP
 def _sizes(world: World) -> tuple[int, dict[str, int]]:
     """Return the number of actions, and the keyword arguments of `TabularOptions`."""
     if isinstance(world, FiniteMDP):
-        return world.n_actions, {"n_states": world.n_states}
+        firsts = {"first_state": world.first_state, "first_action": world.first_action}
+        return world.n_actions, {"n_states": world.n_states, **firsts}
     states, actions = world.observation_space, check.discrete("action", world.action_space)
     sizes = {"first_action": int(actions.start)}
     if isinstance(states, gym.spaces.Discrete):

@@ -68,7 +68,9 @@ class ActingAgent(Agent):
         empty, weights = np.flatnonzero(~weights.any(axis=1)), weights.astype(np.float64)
         if len(empty) and not isinstance(self.env, Spaces):
             base: Any = self.env.unwrapped
-            mdp = FiniteMDP.from_env(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
+            mdp = (
+                FiniteMDP.declared_by(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
+            )
             for s in empty.tolist():
                 if mdp is None or not mdp.is_final(s):
                     raise ValueError(

@@ -8,9 +8,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from gym_options._env_code import defined_in, departure_from_model, wrappers_of
 from gym_options.envs import finite_dynamics
 from gym_options.mdp import FiniteMDP
 
+ADDED_BY_MAKE = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
 TOY_TEXT = {
     "gymnasium.envs.toy_text.frozen_lake.FrozenLakeEnv",
     "gymnasium.envs.toy_text.cliffwalking.CliffWalkingEnv",
@@ -88,29 +90,19 @@ class _Grid(World):
         return same and state is not None
 
 
-def _defined_in(env: Any, *methods: str) -> str:
-    """Name the one class that defines all these methods of `env`, if there is one."""
-    owners = {next((c for c in type(env).__mro__ if m in vars(c)), object) for m in methods}
-    owner = owners.pop()
-    patched = owners or any(method in vars(env) for method in methods)
-    return "" if patched else f"{owner.__module__}.{owner.__name__}"
-
-
 def compiled_world(env: gym.Env[Any, Any]) -> World | None:
     """Return an env's compiled dynamics, or None unless they are known to equal stepping it."""
-    limit = 2**62
-    while isinstance(env, gym.Wrapper):
-        if (
-            type(env) not in (TimeLimit, OrderEnforcing, PassiveEnvChecker)
-            or {"step", "reset"} & vars(env).keys()
-        ):
-            return None
-        limit, env = min(limit, vars(env).get("_max_episode_steps", limit)), env.env
-    base: Any = env
-    kind = _defined_in(base, "step", "reset")
-    if base.render_mode == "human":
+    wrappers = list(wrappers_of(env))
+    base: Any = env.unwrapped
+    # Any other wrapper, and a window, may need to see the steps.
+    watched = base.render_mode == "human" or any(type(w) not in ADDED_BY_MAKE for w in wrappers)
+    if watched or departure_from_model(env):
         return None
-    if kind == "gym_options.envs.grid.GridWorld" == _defined_in(base, "step", "observe"):
+    limits = [w._max_episode_steps for w in wrappers if isinstance(w, TimeLimit)]
+    limit, kind = min(limits, default=2**62), defined_in(base, "step")
+    if kind != defined_in(base, "reset"):
+        return None
+    if kind == "gym_options.envs.grid.GridWorld" == defined_in(base, "observe"):
         states = (
             base.mdp.n_states
             == len(base.layout.cells)
@@ -122,7 +114,7 @@ def compiled_world(env: gym.Env[Any, Any]) -> World | None:
         from gym_options.envs import robot_dynamics
 
         return World(base, limit, robot_dynamics, base.new_world())
-    if kind in TOY_TEXT and not getattr(base, "fickle_passenger", False):
+    if kind in TOY_TEXT:
         return World(
             base, limit, finite_dynamics, finite_dynamics.finite_world([FiniteMDP.from_env(base)])
         )
