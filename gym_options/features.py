@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Bumps, Floats, Ints, Table, Tiles, encode_one
+from gym_options._purity import Reads
 
 __all__ = [
     "RBF",
@@ -236,16 +237,66 @@ class FunctionFeatures(Features):
         """Any space fits."""
 
 
+class StateFunctionFeatures(Features):
+    """A callable of a Discrete observation. `prepare` calls it anew, and rewrites the state's row.
+
+    Args:
+        function: from an observation to a dense vector.
+        first: its values when first called, which set the scale of the step sizes.
+        pure: whether it is known to read plain data alone, so that `first` shows its bounds too.
+    """
+
+    def __init__(self, function: Callable[[Any], Any], first: TableFeatures, pure: bool) -> None:
+        self.function, self.first = function, first
+        self.n_features = self.room = k = first.n_features
+        self.squared_norm = first.squared_norm
+        self.bounds = first.bounds if pure else (-math.inf, math.inf)
+        n = first.n_states
+        self.spec = Table(k * np.arange(n + 1), np.tile(np.arange(k), n), np.zeros(n * k))
+
+    def prepare(self, observation: Any) -> int:
+        state, k = self.first.prepare(observation), self.n_features
+        row = self.function(state + self.first.first_state)
+        self.spec.data[state * k : (state + 1) * k] = check.array("features", row, (k,))
+        return state
+
+    def active(self, observation: Any) -> tuple[Ints, Floats]:
+        indices, values = super().active(observation)
+        return indices[values != 0], values[values != 0]
+
+    def check_fits(self, space: gym.Space[Any]) -> None:
+        self.first.check_fits(space)
+
+
+def _of_states(function: Callable[[Any], Any], space: gym.spaces.Discrete[Any]) -> Features:
+    """Freeze a callable into a table only if it must give the same vectors for ever."""
+    reads, states = Reads(function), range(int(space.start), int(space.start + space.n))
+    width = np.size(function(states[0]))
+    check.fits_in_memory("the table of features", len(states), width)
+    table = TableFeatures([function(s) for s in states], states.start)
+    if reads.constant:
+        return table
+    pure = reads.doubt is None and not reads.watches.changed()
+    return StateFunctionFeatures(function, table, pure)
+
+
 def as_features(features: Any, space: gym.Space[Any]) -> Features:
-    """Accept `Features`, a table `[s, k]` or a callable of the observation, for `space`."""
-    if not isinstance(features, Features):
-        if callable(features) and isinstance(space, gym.spaces.Discrete):
-            first = features(int(space.start))
-            check.fits_in_memory("the table of features", int(space.n), np.size(first))
-            features = [features(s) for s in range(space.start, space.start + space.n)]
-        if callable(features):
-            return FunctionFeatures(features, space)
-        features = TableFeatures(features, getattr(space, "start", 0))
-    checked: Features = features
+    """Check features against a space, in any of the forms that agents take.
+
+    Args:
+        features: `Features`, a table `[s, k]`, or a callable from an observation to a vector.
+        space: the observation space.
+
+    Returns:
+        The features. A callable is called at each observation, unless it is known to be constant.
+    """
+    if isinstance(features, Features):
+        checked = features
+    elif not callable(features):
+        checked = TableFeatures(features, getattr(space, "start", 0))
+    elif isinstance(space, gym.spaces.Discrete):
+        checked = _of_states(features, space)
+    else:
+        checked = FunctionFeatures(features, space)
     checked.check_fits(space)
     return checked

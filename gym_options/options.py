@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import dataclasses
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple, overload
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
-from gym_options.mdp import FiniteMDP
+from gym_options._option import NotTabularError, Option, RandomPolicy, Tables, as_list
+from gym_options._purity import Fixed
+from gym_options._tabulation import Tabulator, World, sizes_of
 
 __all__ = [
     "MarkovOptions",
+    "NotTabularError",
     "Option",
     "RandomPolicy",
     "Tables",
     "TabularOptions",
+    "as_list",
+    "known_tables",
     "primitive_options",
     "random_options",
     "tabulate",
@@ -28,69 +31,9 @@ __all__ = [
 
 EXECUTIONS = ("call_and_return", "polling", "interruption")
 TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
-CHUNK = 4096
-"""`tabulate` gives `tables_at` at most this many observations at once."""
-CHUNK_BYTES = 2**24
-"""It gives fewer if they would take more memory than this, as images do."""
 
 
-class NotTabularError(ValueError):
-    """The options cannot be written as tables."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Option:
-    """A temporally extended action, given by callables of the observation.
-
-    Args:
-        policy: returns an action, or another `Option`, which then runs to its end.
-        termination: returns the probability of ending on arrival at the observation.
-        initiation: returns whether the option may start there; None means everywhere.
-        name: used in error messages.
-        max_steps: ends the option after this many primitive steps.
-        on_start: called with the observation at each start, to reset an option's memory.
-    """
-
-    policy: Callable[[Any], Any]
-    termination: Callable[[Any], float]
-    initiation: Callable[[Any], bool] | None = None
-    name: str = ""
-    max_steps: int | None = None
-    on_start: Callable[[Any], object] | None = None
-    # Where the option is one of some `MarkovOptions`. `dataclasses.replace` forgets it.
-    origin: tuple[MarkovOptions, int] | None = dataclasses.field(
-        default=None, init=False, repr=False, compare=False
-    )
-
-    def __post_init__(self) -> None:
-        for field in ("policy", "termination", "initiation", "on_start"):
-            value = getattr(self, field)
-            if not callable(value) and (value is not None or field in ("policy", "termination")):
-                raise ValueError(f"{field} must be a callable of the observation, got {value!r}")
-        if self.max_steps is not None:
-            check.integer("max_steps", self.max_steps)
-
-    def label(self, index: int) -> str:
-        """Name this option in a message."""
-        return f"option {index} ({self.name!r})" if self.name else f"option {index}"
-
-
-class RandomPolicy:
-    """Base class of a stochastic option policy that draws from the seeded stream of its runner."""
-
-    def sample(self, observation: Any, uniform: Callable[[], float]) -> Any:
-        """Draw an action; `uniform()` draws from [0, 1)."""
-        raise NotImplementedError
-
-    def probabilities(self, observation: Any) -> NDArray[np.float64]:
-        """Return the probability of each discrete action."""
-        raise NotImplementedError
-
-    def __call__(self, observation: Any) -> Any:
-        return self.sample(observation, np.random.default_rng().random)
-
-
-class _Column:
+class _Column(Fixed):
     """One option's column of a table, as a callable of the state. One row serves every state."""
 
     def __init__(self, values: NDArray[Any], first_state: int) -> None:
@@ -136,14 +79,6 @@ class _TablePolicy(_Column, RandomPolicy):
         return np.asarray(self._row(observation))
 
 
-class Tables(NamedTuple):
-    """`policy[i, o, a]`, `termination[i, o]` and `initiation[i, o]`, for states or observations."""
-
-    policy: NDArray[np.float64]
-    termination: NDArray[np.float64]
-    initiation: NDArray[np.bool_]
-
-
 class Models(NamedTuple):
     """The discounted `reward` until stopping, and the discounted `transition` to where that is."""
 
@@ -184,7 +119,7 @@ class MarkovOptions(Sequence[Option]):
         Returns:
             Callables that agree with `tables_at`.
         """
-        member = _Member(self, index)
+        member = _FixedMember(self, index)
         return Option(member, member.termination, member.initiation)
 
     @overload
@@ -208,8 +143,8 @@ class MarkovOptions(Sequence[Option]):
         return [*other, *self]
 
 
-class _Member(RandomPolicy):
-    """One of some `MarkovOptions`, read through `tables_at`."""
+class Member(RandomPolicy):
+    """The policy, termination and initiation of one option, read through `tables_at`."""
 
     def __init__(self, options: MarkovOptions, index: int) -> None:
         self.options, self.index = options, index
@@ -226,6 +161,10 @@ class _Member(RandomPolicy):
 
     def initiation(self, observation: Any) -> bool:
         return bool(self.options.tables_at([observation]).initiation[0, self.index])
+
+
+class _FixedMember(Member, Fixed):
+    """Its parts stay known when they are put into another `Option`."""
 
 
 class _Picked(MarkovOptions):
@@ -269,7 +208,7 @@ def _side_by_side(parts: Collection[Tables]) -> Tables:
     )
 
 
-class TabularOptions(MarkovOptions):
+class TabularOptions(MarkovOptions, Fixed):
     """Markov options as tables. It is a sequence of `Option`, and `+` joins two of them.
 
     Args:
@@ -386,24 +325,9 @@ class TabularOptions(MarkovOptions):
         return f"TabularOptions({len(self)} options, {self.n_states} states)"
 
 
-World = gym.Env[Any, Any] | FiniteMDP
-
-
-def _sizes(world: World) -> tuple[int, dict[str, int]]:
-    """Return the number of actions, and the keyword arguments of `TabularOptions`."""
-    if isinstance(world, FiniteMDP):
-        firsts = {"first_state": world.first_state, "first_action": world.first_action}
-        return world.n_actions, {"n_states": world.n_states, **firsts}
-    states, actions = world.observation_space, check.discrete("action", world.action_space)
-    sizes = {"first_action": int(actions.start)}
-    if isinstance(states, gym.spaces.Discrete):
-        sizes |= {"n_states": int(states.n), "first_state": int(states.start)}
-    return int(actions.n), sizes
-
-
 def primitive_options(env: World) -> TabularOptions:
     """Return one one-step option for each action of an env or a `FiniteMDP`."""
-    n, sizes = _sizes(env)
+    n, sizes = sizes_of(env)
     names = [f"action {a + sizes.get('first_action', 0)}" for a in range(n)]
     return TabularOptions(np.eye(n)[None], np.ones((1, n)), None, names, **sizes)
 
@@ -420,7 +344,7 @@ def random_options(
     Each policy favours one action, drawn uniformly, with a probability drawn from the range `bias`,
     and takes the others evenly. It is paired with each constant termination probability.
     """
-    n_actions, sizes = _sizes(env)
+    n_actions, sizes = sizes_of(env)
     n = check.integer("n_policies", n_policies, 1, 10**6)
     betas = check.array("terminations", terminations, (None,), 0, 1)
     low, high = check.array("bias", bias, (2,), 0, 1)
@@ -433,88 +357,53 @@ def random_options(
     return TabularOptions(policy[None], np.tile(betas, n)[None], None, names, **sizes)
 
 
-def as_list(options: Iterable[Option]) -> list[Option]:
-    """Check for a non-empty collection of options."""
-    listed = list(options) if isinstance(options, Iterable) else []
-    if not listed or not all(isinstance(option, Option) for option in listed):
-        raise ValueError(f"options must be a non-empty sequence of Option, got {options!r}")
-    return listed
-
-
 def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
-    """Turn Markov options into tables by calling them on every state of a finite env or MDP.
+    """Turn Markov options into tables, by evaluating them in every state.
 
-    A policy must be deterministic or a `RandomPolicy`. Where an option can neither start nor
-    continue, its policy is not called and its row is uniform.
+    By calling this you vouch that the callables depend on the observation alone. They are refused
+    only where they are seen not to: where an answer changes from call to call, or with the env's
+    current state.
+
+    Args:
+        options: a policy must be deterministic or a `RandomPolicy`. Where an option can neither
+            start nor continue, its policy is not called and its row is uniform.
+        env: a grid, an env with Discrete spaces, or a `FiniteMDP`.
+
+    Returns:
+        A copy of the options as they are now.
     """
-    if isinstance(env, gym.Env) and not isinstance(env.action_space, gym.spaces.Discrete):
-        raise NotTabularError(
-            f"options can be tabulated only for Discrete actions, got {env.action_space}"
-        )
-    n_actions, sizes = _sizes(env)
-    if "n_states" in sizes:
-        first = sizes.get("first_state", 0)
-        observations: Sequence[Any] = range(first, first + sizes["n_states"])
-    elif isinstance(env, gym.Env) and hasattr(grid := env.unwrapped, "observe"):
-        observations = [grid.observe(s) for s in range(FiniteMDP.from_env(env).n_states)]
-    else:
-        raise NotTabularError(
-            "options can be tabulated only on a grid or a Discrete observation space"
-        )
-    sizes["n_states"] = n_states = len(observations)
+    return _tabulated(options, Tabulator(env, vouched=True))
+
+
+def known_tables(options: Sequence[Option], env: World) -> TabularOptions:
+    """Like `tabulate`, for code that needs tables of options for which nobody has vouched.
+
+    Args:
+        options: `MarkovOptions`, options picked from them, or callables whose code reads nothing
+            but the observation and plain data. Any others raise a `NotTabularError`.
+        env: a grid, an env with Discrete spaces, or a `FiniteMDP`.
+
+    Returns:
+        A copy of the options as they are now.
+    """
+    return _tabulated(options, Tabulator(env, vouched=False))
+
+
+def _tabulated(options: Sequence[Option], world: Tabulator) -> TabularOptions:
+    def tables_of(source: MarkovOptions) -> Tables:
+        if not isinstance(source, TabularOptions):
+            return world.in_chunks(source.tables_at, len(source))
+        source.check_fits(world.n_states, world.n_actions)
+        return source.tables
+
     if isinstance(options, TabularOptions):
-        options.check_fits(n_states, n_actions)
-        if all(getattr(options, key) == value for key, value in sizes.items()):
+        tables = tables_of(options)
+        if all(getattr(options, key) == value for key, value in world.sizes.items()):
             return options
-        return TabularOptions(*options.tables, options.names, **sizes)
+        return TabularOptions(*tables, options.names, **world.sizes)
 
     options = as_list(options)
-    check.fits_in_memory("the table of options", n_states, len(options), n_actions)
-    policy = np.full((n_states, len(options), n_actions), 1 / n_actions)
-    termination, initiation = np.ones((2, n_states, len(options)))
-    first = sizes.get("first_action", 0)
-
-    def tables_of(source: MarkovOptions) -> Tables:
-        if isinstance(source, TabularOptions):
-            source.check_fits(n_states, n_actions)
-            return source.tables
-        size = min(CHUNK, max(CHUNK_BYTES // np.asarray(observations[0]).nbytes, 1))
-        chunks = [source.tables_at(observations[i : i + size]) for i in range(0, n_states, size)]
-        tables = Tables(*map(np.concatenate, zip(*chunks, strict=True)))
-        if tables.policy.shape != (wanted := (n_states, len(source), n_actions)):
-            raise ValueError(
-                f"the options' policies have shape {tables.policy.shape}, not {wanted}"
-            )
-        return tables
-
+    check.fits_in_memory("the table of options", world.n_states, len(options), world.n_actions)
     columns = _columns(options, tables_of)
-    for o, option in enumerate(options):
-        if o in columns:
-            policy[:, [o]], termination[:, [o]], initiation[:, [o]] = columns[o]
-            continue
-        if option.max_steps is not None or option.on_start is not None:
-            raise NotTabularError(
-                f"{option.label(o)} has a time limit or memory, so it is not Markov"
-            )
-        for s, observation in enumerate(observations):
-            where = f"{option.label(o)} in state {s}"
-            beta = check.number(
-                f"termination of {where}", 1.0 * option.termination(observation), 0, 1
-            )
-            starts = option.initiation is None or bool(option.initiation(observation))
-            termination[s, o], initiation[s, o] = beta, starts
-            if beta == 1 and not starts:
-                continue
-            if isinstance(option.policy, RandomPolicy):
-                row = option.policy.probabilities(observation)
-                policy[s, o] = check.array(f"the policy of {where}", row, (n_actions,))
-                continue
-            action, *again = (option.policy(observation) for _ in range(4))
-            if isinstance(action, Option):
-                raise NotTabularError(f"{where} runs another option, so it is not Markov")
-            if any(other != action for other in again):
-                raise NotTabularError(f"the policy of {where} is random: make it a RandomPolicy")
-            action = np.asarray(action)[()]
-            a = check.integer(f"the action of {where}", action, first, first + n_actions - 1)
-            policy[s, o] = np.arange(n_actions) == a - first
-    return TabularOptions(policy, termination, initiation, [o.name for o in options], **sizes)
+    tables = _side_by_side([columns.get(o) or world.column(x, o) for o, x in enumerate(options)])
+    return TabularOptions(*tables, [option.name for option in options], **world.sizes)

@@ -137,6 +137,32 @@ def test_counts():
     assert agent.learn(10).num_timesteps == 10
 
 
+@every_agent
+def test_what_an_agent_hands_out_is_a_copy(name):
+    agent, twin = (make(name, room()).learn(500) for _ in range(2))
+    names = ["episode_lengths", "episode_returns", "q_values", "weights"]
+    names += {"TabularOptionCritic": ["mu"], "ActorCritic": ["policy"]}.get(name, [])
+
+    def handed_out():
+        arrays = [getattr(agent, x) for x in names if hasattr(agent, x)]
+        return [*arrays, agent.option_statistics["usage"]]
+
+    kept, before = handed_out(), [array.copy() for array in handed_out()]
+    for array in handed_out():
+        assert array.dtype in (np.int64, np.float64)
+        array[...] = 7
+    assert_same(agent.learn(500), twin.learn(500))
+    np.testing.assert_equal(kept, before)
+
+
+@pytest.mark.parametrize("name", ["SMDPQLearning", "IntraOptionQLearning"])
+def test_assigned_weights_are_learned_from(name):
+    agent = make(name, room())
+    agent.weights = weights = np.random.default_rng(0).normal(size=agent.weights.shape)
+    agent.learning_rate = 0.0
+    np.testing.assert_allclose(agent.learn(1).q_values, weights)
+
+
 def test_callbacks_count_steps_and_leave_the_run_alone(tmp_path):
     evaluation = callbacks.EvalCallback(
         Monitor(room()), eval_freq=1000, log_path=tmp_path, best_model_save_path=tmp_path, verbose=0

@@ -92,7 +92,7 @@ def test_bairds_counterexample():
         agents.TDC(Baird(), phi, correction_rate=0.25, **settings),
     )
     for agent in td, tdc:
-        agent.weights[:] = [1] * 6 + [10, 1]
+        agent.weights = [1] * 6 + [10, 1]
         agent.learn(10_000)
     assert np.abs(tdc.weights).max() < 15 < 1000 < np.abs(td.weights).max()
     td.learning_rate = 0.5

@@ -243,10 +243,7 @@ def test_discovery_on_toy_text_keeps_the_optimum(env_id):
         ),
         ([Option(lambda s: 0, lambda s: 2)], "termination of option 0"),
         ([Option(lambda s: 0, lambda s: 0, max_steps=3)], "not Markov"),
-        (
-            [Option(lambda s: next(CYCLE), lambda s: 1)],
-            "is random",
-        ),
+        ([Option(lambda s: next(CYCLE), lambda s: 1)], r"pass tabulate\(options, env\)"),
         (primitive_options(random_mdp(0, n=5)), "5 states"),
         ([], "non-empty"),
     ],

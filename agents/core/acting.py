@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
+from gym_options._purity import Watches
 from gym_options._running import OptionState
+from gym_options._tabulation import reads_of
 from gym_options.agents.core.agent import Agent, Spaces
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.rules.choices import Given
 from gym_options.agents.rules.deciding import Actor, decide
 from gym_options.execution import Executor, advance
 from gym_options.mdp import FiniteMDP
-from gym_options.options import NotTabularError, Option, TabularOptions, tabulate
+from gym_options.options import NotTabularError, Option, TabularOptions, known_tables
 
 
 def rows(table: NDArray[Any], states: NDArray[np.int64]) -> NDArray[Any]:
@@ -30,11 +32,12 @@ class ActingAgent(Agent):
     """An agent that acts by call-and-return. Without options, the choices are the actions."""
 
     given: Given | None = None
+    _watches: Watches | None = None
     flat = False
     """Whether `predict` has no option to report."""
 
     def _give(self, options: Sequence[Option] | None, tables_only: bool = False) -> Any:
-        """Take options as tables where they can be, else as live callables. Return them."""
+        """Take options as tables where that is known to be right, else live. Return them."""
         self.flat = options is None
         if options is None:
             self.n_choices = self._count_actions()
@@ -43,9 +46,7 @@ class ActingAgent(Agent):
         self.n_choices = len(executor.options)
         if not isinstance(options, TabularOptions):
             try:
-                if self.inputs.n_states is None:
-                    raise NotTabularError("options must ignore observations that are not Discrete")
-                options = tabulate(options, self.env)
+                options = self._frozen(executor.options, tables_only)
             except NotTabularError:
                 if tables_only:
                     raise
@@ -58,6 +59,31 @@ class ActingAgent(Agent):
             initiation = check.frozen(self._covering(initiation, "no option can start") > 0)
         self.given = Given(policy, termination, None if initiation.all() else initiation)
         return options
+
+    def _frozen(self, options: list[Option], needed: bool) -> TabularOptions:
+        """Tabulate options. Those that read variables are frozen only if `needed`, and watched."""
+        if self.inputs.n_states is None:
+            raise NotTabularError("options must ignore observations that are not Discrete")
+        watches = Watches.of(read for option in options for read in reads_of(option).values())
+        if watches and not needed:
+            raise NotTabularError("options read data that may change")
+        tables, self._watches = known_tables(options, self.env), watches
+        return tables
+
+    def _advance(self, driver: Any, steps: int, episodes: int) -> None:
+        self._check_watches()
+        super()._advance(driver, steps, episodes)
+        self._check_watches()
+
+    def _check_watches(self) -> None:
+        if self._watches and (name := self._watches.changed()):
+            raise ValueError(
+                f"the options read `{name}`, which has changed since this agent made tables of "
+                "them; make a new agent, or pass tabulate(options, env) to keep them as they were"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_watches": None}
 
     def _count_actions(self) -> int:
         way_out = "; use a deep agent, or SMDPTDC with options"
@@ -85,11 +111,11 @@ class ActingAgent(Agent):
         policy = np.full((1, n), 1 / n) if policy is None else policy
         table = check.policy(name, policy, 1 if len(policy) == 1 else self.inputs.n_states or 1, n)
         if self.live is not None and not table.all():
-            raise ValueError(f"{name} must be positive everywhere when options are not tables")
+            self.live.choosers[name] = table
         if self.given is not None and self.given.initiation is not None and self.live is None:
             problem = f"no option that {name} chooses can start"
             table = check.normalised(self._covering(table * self.given.initiation, problem))
-        return table
+        return check.frozen(table)
 
     def _allowed(self, observations: Any) -> NDArray[np.bool_]:
         """Return `mask[i, o]`, the options that can start at each of a batch of observations."""
@@ -161,24 +187,18 @@ class ActingAgent(Agent):
     def _run_live(self, observations: Any, inputs: Any, state: OptionState, greedy: bool) -> Any:
         """Advance callable options, and let the kernel choose where they end."""
         assert self.live is not None
-        executor, actions, (option, switched, runs) = self.live.executor, [], state
+        actions, (option, switched, runs), stream = [], state, self._predict_stream
         for i, observation in enumerate(observations):
             action, switched[i] = (None, True) if switched[i] else advance(runs[i], observation)
             if switched[i]:
-                self.live.given.initiation[0], one = (
-                    executor.initiations(observation),
-                    slice(i, i + 1),
-                )
+                self.live.note_initiations(observation, inputs[i])
+                one, survival, unused = slice(i, i + 1), np.zeros(1), np.zeros(1, np.int64)
                 decide(
-                    self.actor,
-                    inputs[one],
-                    option[one],
-                    np.zeros(1),
-                    switched[one],
-                    greedy,
-                    self._predict_stream,
-                    np.zeros(1, np.int64),
+                    self.actor, inputs[one], option[one], survival, switched[one], greedy, stream,
+                    unused,
+                )  # fmt: skip
+                runs[i], action = self.live.start_apart(
+                    option[i], observation, deterministic=greedy, seed=int(stream[0])
                 )
-                runs[i], action = executor.start(option[i], observation)
             actions.append(action)
         return np.array(actions)

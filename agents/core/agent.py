@@ -92,6 +92,8 @@ class Agent(Presets):
             new_stream(rng),
         )
         self._env_seed, self._predict_stream = int(rng.integers(2**31)), new_stream(rng)
+        if self.live is not None:
+            self.live.executor.seed(self._env_seed)
         if self._driver is not None:
             self.set_env(self.env)
 
@@ -166,21 +168,24 @@ class Agent(Presets):
 
     @property
     def episode_lengths(self) -> NDArray[np.int64]:
-        """The primitive steps of each finished episode."""
-        return check.frozen(self._course.lengths[: self._course.counts[EPISODES]])
+        """A copy of the primitive steps of each finished episode."""
+        return self._course.lengths[: self._course.counts[EPISODES]].copy()
 
     @property
     def episode_returns(self) -> NDArray[np.float64]:
-        """The undiscounted return of each finished episode."""
-        return check.frozen(self._course.returns[: self._course.counts[EPISODES]])
+        """A copy of the undiscounted return of each finished episode."""
+        return self._course.returns[: self._course.counts[EPISODES]].copy()
+
+    def _last_episode(self) -> dict[str, Any]:
+        """The return and length of the last finished episode, as SB3's `Monitor` names them."""
+        last = self._course.counts[EPISODES] - 1
+        return {"r": float(self._course.returns[last]), "l": int(self._course.lengths[last])}
 
     @property
     def option_statistics(self) -> dict[str, Any]:
         """Options' starts, mean duration, shares of the steps and rate of ending, so far."""
-        now, episodes = (
-            self.memory.now,
-            len(self.episode_lengths) + (self._course.counts[ELAPSED] >= 0),
-        )
+        now, counts = self.memory.now, self._course.counts
+        episodes = counts[EPISODES] + (counts[ELAPSED] >= 0)
         return {
             "started": int(now[STARTS]),
             "mean_duration": float(now[STEPS] / max(now[STARTS], 1)),
@@ -332,9 +337,12 @@ class Agent(Presets):
         agent = cls(env, **settings)  # type: ignore[arg-type]
         agent._memory()
         for name, array in agent._arrays.items():
-            if name not in saved["arrays"] or saved["arrays"][name].shape != array.shape:
+            kept = saved["arrays"].get(name)
+            if name in ("view.indices", "view.values") and kept is not None:
+                array = array[:, : kept.shape[-1]]  # A table needs less room than its callable.
+            if kept is None or kept.shape != array.shape:
                 raise ValueError(f"the array {name!r} in {path} does not fit these settings")
-            array[...] = saved["arrays"][name]
+            array[...] = kept
         agent._course, agent._bookmark = Course(**saved["course"]), saved["bookmark"]
         agent._uncounted, agent._env_seed = saved["uncounted"], saved["env_seed"]
         agent.notes = saved["notes"]

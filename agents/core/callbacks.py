@@ -54,11 +54,7 @@ class Callbacks:
         for leaf in self.leaves:
             leaf.n_calls += steps - 1
         if done:
-            episode = {
-                "r": float(self.agent.episode_returns[-1]),
-                "l": int(self.agent.episode_lengths[-1]),
-            }
-            info = {**info, "episode": episode}
+            info = {**info, "episode": self.agent._last_episode()}
         outcome = {
             "new_obs": np.array([observation]),
             "rewards": np.array([reward]),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._encoding import Floats
 from gym_options.agents.rules.weights import View
-from gym_options.features import FunctionFeatures, as_features
+from gym_options.features import FunctionFeatures, StateFunctionFeatures, as_features
 
 
 class Inputs:
@@ -35,9 +35,11 @@ class Inputs:
             self.n_states, self.first = int(space.n), int(space.start)
         self.rows: int = self.features.n_features if self.features else self.n_states or 0
         self.norm = self.features.squared_norm if self.features else 1.0
-        self.in_python = isinstance(self.features, FunctionFeatures)
+        self.in_python = isinstance(self.features, FunctionFeatures | StateFunctionFeatures)
         self.example: Any = 0 if discrete else np.zeros(1)
-        self.prepare: Callable[[Any], Any] = self._state if discrete else self.features.prepare  # type: ignore[union-attr]
+        self.prepare: Callable[[Any], Any] = self._state
+        if self.features is not None and (self.in_python or not discrete):
+            self.prepare = self.features.prepare
 
     def _state(self, observation: Any) -> Any:
         state = observation - self.first
@@ -78,7 +80,7 @@ class Inputs:
 
     def prepared(self, observations: Any) -> NDArray[Any]:
         """Return a checked batch as the kernels take it."""
-        if self.n_states is None:
+        if self.n_states is None or self.in_python:
             return np.array([self.prepare(observation) for observation in observations])
         return self.states(observations)
 

@@ -1,15 +1,22 @@
-"""Options that cannot be tables, run in Python beside a compiled rule."""
+"""Options that are not known to equal tables, run in Python beside a compiled rule."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import random
 from collections.abc import Callable
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
+from gym_options import _checks as check
+from gym_options._encoding import Floats
 from gym_options._sampling import Stream
 from gym_options.agents.rules.choices import OPTION, START, STARTS, STEP, TERMINATED, Given
-from gym_options.execution import Executor, advance
+from gym_options.execution import Executor, Run, advance
+from gym_options.options import Option, RandomPolicy
 
 
 class LiveOptions:
@@ -19,7 +26,32 @@ class LiveOptions:
         self.executor, n = executor, len(executor.options)
         self.given = Given(np.ones((1, n, 1)), np.ones((1, n)), np.ones((1, n), dtype=bool))
         self.action: Any = None
+        self.choosers: dict[str, Floats] = {}
+        """The policies over options, by name, that leave some options out."""
         self._run: Any = None
+
+    def note_initiations(self, observation: Any, state: Any) -> None:
+        """Write which options can start at an observation, which the rules see as `state`."""
+        self.given.initiation[0] = allowed = self.executor.initiations(observation)
+        for name, table in self.choosers.items():
+            if not table[state if len(table) > 1 else 0] @ allowed:
+                raise ValueError(
+                    f"no option that {name} chooses can start at the observation {observation!r}"
+                )
+
+    def start_apart(
+        self, index: int, observation: Any, deterministic: bool, seed: int
+    ) -> tuple[Run, Any]:
+        """Start an option for `predict`, on random numbers that learning does not use."""
+        executor, option = copy.copy(self.executor), self.executor.options[index]
+        executor.random = random.Random(seed)
+        if deterministic:
+            option = _likeliest(option, executor.action_space)
+        actions = executor.actions(option, index, seen := [observation])
+        return (actions, seen), next(actions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_run": None}
 
     def around(
         self, respond: Callable[..., int], prepare: Callable[[Any], Any]
@@ -29,16 +61,40 @@ class LiveOptions:
         def wrapped(
             memory: Any, observation: Any, reward: float, event: int, stream: Stream
         ) -> int:
-            ended = True
+            ended, state = True, prepare(observation)
             if event != START and event != TERMINATED:
                 self.action, ended = advance(self._run, observation)
             self.given.termination[0, memory.now[OPTION]] = ended
             if ended and event != TERMINATED:
-                self.given.initiation[0] = self.executor.initiations(observation)
+                self.note_initiations(observation, state)
             starts = memory.now[STARTS]
-            answer = respond(memory, prepare(observation), reward, event, stream)
+            answer = respond(memory, state, reward, event, stream)
             if event <= STEP and memory.now[STARTS] != starts:
                 self._run, self.action = self.executor.start(int(memory.now[OPTION]), observation)
             return answer
 
         return wrapped
+
+
+def _likeliest(option: Option, actions: gym.Space[Any]) -> Option:
+    """Return one run of an option that takes its modal actions and ends at its median duration."""
+    survival, given = 1.0, option.policy
+
+    def policy(observation: Any) -> Any:
+        if isinstance(given, RandomPolicy) and isinstance(actions, gym.spaces.Discrete):
+            return int(actions.start + np.argmax(given.probabilities(observation)))
+        choice = given(observation)
+        return _likeliest(choice, actions) if isinstance(choice, Option) else choice
+
+    def termination(observation: Any) -> bool:
+        nonlocal survival
+        survival *= 1 - check.number("termination", 1.0 * option.termination(observation), 0, 1)
+        return survival <= 0.5
+
+    only_samples = isinstance(given, RandomPolicy) and (
+        not isinstance(actions, gym.spaces.Discrete)
+        or type(given).probabilities is RandomPolicy.probabilities
+    )
+    return dataclasses.replace(
+        option, policy=given if only_samples else policy, termination=termination
+    )

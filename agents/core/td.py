@@ -81,17 +81,33 @@ class TDAgent(ActingAgent):
 
     def _actor(self) -> Actor:
         if self._target is None:
-            return self._acting_by(self.weights, GREEDY, self.epsilon)
+            return self._acting_by(self._weights, GREEDY, self.epsilon)
         return self._acting_by(self._target, TABLE)
 
     @property
-    def weights(self) -> Floats:
-        """theta: `[row, choice]` for control and `[row]` for prediction."""
+    def _weights(self) -> Floats:
         theta: Floats = self.memory.theta
         return theta if self._target is None else theta[:, 0]
+
+    @property
+    def weights(self) -> Floats:
+        """A copy of theta: `[row, choice]` for control and `[row]` for prediction.
+
+        Assign to it to start from other weights.
+        """
+        return self._weights.copy()
+
+    @weights.setter
+    def weights(self, weights: Any) -> None:
+        self._assign(check.array("weights", weights, self._weights.shape))
+
+    def _assign(self, weights: Floats) -> None:
+        self._weights[...] = weights
+        if self.memory.optimism is not None:  # They would be raised at each state's first visit.
+            self.memory.optimism.seen[:] = True
 
     def values(self, observation: Any) -> Any:
         """Return Q for each choice, or in prediction V, at an observation or a batch of them."""
         observations, batched = self.inputs.batch(observation)
-        values = self.inputs.reader(observations)(self.weights)
+        values = self.inputs.reader(observations)(self._weights)
         return values if batched else values[0]

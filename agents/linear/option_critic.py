@@ -10,8 +10,9 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options._encoding import Floats
+from gym_options._purity import Reads
 from gym_options.agents.core.option_critic import OptionCriticAgent
-from gym_options.options import MarkovOptions, Option, Tables
+from gym_options.options import MarkovOptions, Member, Option, Tables
 
 
 class _LinearOptions(MarkovOptions):
@@ -54,12 +55,17 @@ class LinearOptionCritic(OptionCriticAgent):
 
     @property
     def weights(self) -> Floats:
-        """The critic's weights `[k, o]`."""
-        return self.memory.q
+        """A copy of the critic's weights `[k, o]`."""
+        return np.array(self.memory.q)
 
     @property
-    def options(self) -> MarkovOptions:
-        """A copy of the learned options."""
+    def options(self) -> Sequence[Option]:
+        """A copy of the learned options: `MarkovOptions`, unless callable features are in doubt."""
         snapshot = copy.copy(self)
         snapshot._arrays = copy.deepcopy(self._arrays)
-        return _LinearOptions(snapshot)
+        options = _LinearOptions(snapshot)
+        features: Any = self.inputs.features
+        if not self.inputs.in_python or Reads(features.function).doubt is None:
+            return options
+        members = [Member(options, o) for o in range(len(options))]
+        return [Option(x, x.termination, x.initiation, f"learned {x.index}") for x in members]

@@ -7,13 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
 from gym_options.agents.core.td import TDAgent, inverse
 from gym_options.agents.rules import intra_option
-from gym_options.agents.rules.deciding import GREEDY, Actor
 from gym_options.options import Option
 
 
@@ -60,7 +58,7 @@ class _ValueLearning(TDAgent):
 
     @property
     def q_values(self) -> Floats:
-        """`q[s, a]` or `q[s, o]`."""
+        """A copy of `q[s, a]` or `q[s, o]`."""
         return self.weights
 
 
@@ -112,9 +110,10 @@ class IntraOptionQLearning(SMDPQLearning):
         )
 
     @property
-    def weights(self) -> NDArray[np.float64]:
-        """Read-only, since they are means of the values by action."""
-        return check.frozen(self.memory.q.view())
+    def _weights(self) -> Floats:
+        return np.asarray(self.memory.q)
 
-    def _actor(self) -> Actor:
-        return self._acting_by(self.memory.q, GREEDY, self.epsilon)
+    def _assign(self, weights: Floats) -> None:
+        """Q(s, o) is a mean of the values by action, so each of those gets it."""
+        super()._assign(weights)
+        self.memory.q_u[...] = np.tile(weights, self.memory.q_u.shape[1] // self.n_choices)

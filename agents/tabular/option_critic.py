@@ -55,8 +55,8 @@ class TabularOptionCritic(OptionCriticAgent):
 
     @property
     def q_values(self) -> Floats:
-        """`q[s, o]`."""
-        return self.memory.q
+        """A copy of `q[s, o]`."""
+        return np.array(self.memory.q)
 
     @property
     def options(self) -> TabularOptions:
@@ -90,5 +90,5 @@ class ActorCritic(TabularOptionCritic):
 
     @property
     def policy(self) -> Floats:
-        """`policy[s, a]`."""
-        return self.options.policy[:, 0]
+        """A copy of `policy[s, a]`."""
+        return self.options.policy[:, 0].copy()

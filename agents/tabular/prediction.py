@@ -109,8 +109,8 @@ class AugmentedTD(ActingAgent):
 
     @property
     def q_values(self) -> Floats:
-        """`q[s, o]`, or with features the weights `[k, o]`."""
-        return self.memory.q
+        """A copy of `q[s, o]`, or with features of the weights `[k, o]`."""
+        return np.array(self.memory.q)
 
 
 class IntraOptionTD(AugmentedTD):

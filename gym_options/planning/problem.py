@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
-from gym_options.options import Option, TabularOptions, tabulate
+from gym_options.options import Option, TabularOptions, known_tables
 
 Floats = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ def as_tables(mdp: FiniteMDP, options: Sequence[Option]) -> TabularOptions:
     if isinstance(options, TabularOptions) and options.n_states == as_mdp(mdp).n_states:
         options.check_fits(mdp.n_states, mdp.n_actions)
         return options
-    return tabulate(options, as_mdp(mdp))
+    return known_tables(options, as_mdp(mdp))
 
 
 def mixing(weights: Floats) -> csr_array:
