@@ -205,6 +205,10 @@ class Reads:
         """Visit the attributes of an object, class or module that the code may use."""
         named = set() if isinstance(holder, Fixed) else self._attributes
         own = {} if isinstance(holder, type) else getattr(holder, "__dict__", {})
+        if isinstance(holder, gym.Space):
+            if named & {"sample", "np_random"}:
+                raise _Doubt("samples a space")
+            return
         if isinstance(holder, gym.Env):
             named = self._asked_of_envs
             if held := sorted((named & {*own, *POSITION}) - _SCENERY - _LINKS):

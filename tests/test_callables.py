@@ -96,6 +96,7 @@ def one_in_four(env):
     """Terminations that end one step in four, and are no function of the state."""
     rng, cycle, box, count = np.random.default_rng(0), itertools.cycle([0, 0, 0, 1]), [0], 0
     python_rng, recent, array = random.Random(0), collections.deque(maxlen=4), np.zeros(1)
+    space = gym.spaces.Discrete(4, seed=0)
 
     def with_nonlocal(s):
         nonlocal count
@@ -118,6 +119,7 @@ def one_in_four(env):
         "generator": lambda s: rng.random() < 0.25,
         "python generator": lambda s: python_rng.random() < 0.25,
         "the env's generator": lambda s: env.unwrapped.np_random.random() < 0.25,
+        "space": lambda s: space.sample() == 0,
         "iterator": lambda s: next(cycle),
         "nonlocal": with_nonlocal,
         "list": with_list,
