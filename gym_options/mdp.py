@@ -227,6 +227,12 @@ class FiniteMDP:
         return check.frozen(sums.reshape(self.n_states, self.n_actions))
 
     @cached_property
+    def ending(self) -> NDArray[np.float64]:
+        """`ending[s, a]`, the probability that the step ends the episode."""
+        sums = np.add.reduceat(self.probability * self.terminated, self.indptr[:-1])
+        return check.frozen(sums.reshape(self.n_states, self.n_actions))
+
+    @cached_property
     def transitions(self) -> csr_array:
         """`P[s * n_actions + a, s']`, the probability of reaching `s'` with the episode going on.
 

@@ -7,6 +7,7 @@ from scipy.sparse import csgraph, csr_array, diags_array
 from scipy.sparse.linalg import eigsh
 
 from gym_options import _checks as check
+from gym_options.discovery.betweenness import betweenness
 from gym_options.discovery.subgoals import stacked, state_graph, subgoal_options
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
@@ -69,17 +70,19 @@ def eigenoptions(mdp: FiniteMDP, n: int) -> TabularOptions:
 def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
     """Return `n` states of high betweenness (thesis 1.4).
 
-    Local maxima come first, and states within two steps of a chosen one come last.
-    """
-    import networkx
+    Args:
+        mdp: its states are joined wherever an action can lead from one to the other.
+        n: how many.
 
+    Returns:
+        The states. Local maxima come first, and those within two steps of a chosen one come last.
+    """
     graph = _undirected(mdp)
     n = check.integer("n", n, 1, mdp.n_states)
-    sources = None if mdp.n_states <= EXACT_BETWEENNESS else SOURCES
-    scores = networkx.betweenness_centrality(
-        networkx.from_scipy_sparse_array(graph), sources, seed=0
-    )
-    score = np.array([scores[s] for s in range(mdp.n_states)])
+    sources = np.arange(mdp.n_states)
+    if mdp.n_states > EXACT_BETWEENNESS:
+        sources = np.random.default_rng(0).choice(sources, SOURCES, replace=False)
+    score = betweenness(graph, sources)
     peak = score >= (graph @ diags_array(score)).max(axis=1).toarray().ravel() * (1 - 1e-12)
     rank = score + (peak & (score > 0))
     chosen: list[int] = []

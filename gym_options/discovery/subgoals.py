@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
-from gym_options.planning import solve
 from gym_options.planning.chains import steps_to
+from gym_options.planning.iteration import MAX_SWEEPS, iterate
 from gym_options.planning.problem import as_mdp
 
 Mask = NDArray[np.bool_]
@@ -47,7 +47,16 @@ def reaching_policy(
         gamma=max(0.99, 1 - 1 / max(depth, 1)),  # Far states must still feel the target.
     )
     policy = np.full((mdp.n_states, mdp.n_actions), 1 / mdp.n_actions)
-    policy[acting] = np.eye(mdp.n_actions)[solve(task, tol=1e-7).policy]
+    best = iterate(
+        task.transitions,
+        task.expected_reward,
+        task.gamma,
+        tol=1e-7,
+        max_iterations=MAX_SWEEPS,
+        follow=None,
+        ends=True,
+    )
+    policy[acting] = np.eye(mdp.n_actions)[best.policy]
     return policy
 
 

@@ -4,8 +4,8 @@ Every solver takes `(mdp, options=None, tol=1e-8, influence=None, max_iterations
 `Solution` whose values are within `tol` of the optimum, or raises `ConvergenceError`. An influence
 function matters only where it is zero: it then bars the option, as an initiation set does.
 
-With gamma = 1 no sweep bounds the error, so all use policy iteration, and find the best policy
-among those whose episodes end.
+With gamma = 1 no sweep bounds the error, so all use the method of `undiscounted`, and find the
+best policy among those whose episodes end.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
+from numpy.typing import ArrayLike
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Option, TabularOptions
-from gym_options.planning.chains import not_converged
+from gym_options.planning import undiscounted
+from gym_options.planning.chains import episodic, not_converged
 from gym_options.planning.evaluation import action_values, evaluate
 from gym_options.planning.intra_option import PairSweeps
 from gym_options.planning.iteration import MAX_SWEEPS, iterate
@@ -64,47 +64,23 @@ def _smdp_iteration(
 def _policy_iteration(
     mdp: FiniteMDP, options: TabularOptions | None, allowed: Floats, tol: float, max_iterations: int
 ) -> Solution:
-    """Improve only where that gains. From the uniform policy, that keeps episodes ending."""
-    mu, states = allowed.copy(), np.arange(mdp.n_states)
-    policy: NDArray[Any] | None = None
-    horizon = 1 / (1 - mdp.gamma) if mdp.gamma < 1 else 1.0
+    """From the uniform policy, improve only where that gains."""
+    mu, states, horizon = allowed.copy(), np.arange(mdp.n_states), 1 / (1 - mdp.gamma)
     for iteration in range(1, max_iterations + 1):
         if options is None:
             q = action_values(mdp, evaluate(mdp, mu), mdp.gamma)
         else:
-            q = pair_values(mdp, options, mu, mdp.gamma, 1.0, 0.0)
+            q = pair_values(mdp, options, mu, mdp.gamma, paid=1.0, cost=0.0, exact=True)
         best = _greedy(q, allowed, iteration)
         gain = best.values - (mu * q).sum(axis=1)
-        rounding = 1e-13 * np.abs(best.values).max()
-        better = gain > (rounding if mdp.gamma == 1 else max(0.5 * tol / horizon, 0.01 * rounding))
+        better = gain > max(0.5 * tol / horizon, 1e-15 * np.abs(best.values).max())
         if not better.any():
             if horizon * gain.max() > tol:
                 break
-            policy = _ending(mdp, options, mu) if mdp.gamma == 1 else best.policy
-            return Solution(best.values, policy, iteration, None if options is None else q)
+            return Solution(best.values, best.policy, iteration, None if options is None else q)
         mu[better] = 0
         mu[states[better], best.policy[better]] = 1
     raise not_converged("policy iteration", horizon * gain.max(), tol)
-
-
-def _ending(mdp: FiniteMDP, options: TabularOptions | None, mu: Floats) -> NDArray[np.int64]:
-    """Break the ties left in an optimal mu towards fewer steps, so that no loop is chosen."""
-    columns = mdp.probability, mdp.next_state, np.full(len(mdp.reward), -1.0), mdp.terminated
-    idle = ~mdp.expected_reward.any(axis=1) & _absorbing(mdp)
-    ends = columns[3] | idle[mdp.next_state]
-    timed = FiniteMDP(mdp.n_actions, mdp.indptr, *columns[:3], ends, gamma=1 - 1e-9)
-    if options is None:
-        q = action_values(timed, evaluate(timed, mu), timed.gamma)
-    else:
-        q = pair_values(timed, options, mu, timed.gamma, 1.0, 0.0)
-    return _greedy(q, mu, 0).policy
-
-
-def _absorbing(mdp: FiniteMDP) -> NDArray[np.bool_]:
-    stays = sparse.kron(sparse.eye_array(mdp.n_states), np.ones((mdp.n_actions, 1)), format="csr")
-    return np.asarray(
-        mdp.transitions.multiply(stays).sum(axis=1).reshape(mdp.n_states, -1).min(axis=1) == 1
-    )
 
 
 def _control(
@@ -120,12 +96,14 @@ def _control(
         check.positive("tol", tol),
         check.integer("max_iterations", max_iterations),
     )
-    exact = exact or as_mdp(mdp).gamma == 1
+    mdp = episodic(mdp)
     if options is None:
         if influence is not None:
             raise ValueError("influence needs options; pass primitive_options to bar actions")
+        if mdp.gamma == 1:
+            return undiscounted.solve_flat(mdp, tol, max_iterations)
         if exact:
-            uniform = np.full(as_mdp(mdp).expected_reward.shape, 1 / mdp.n_actions)
+            uniform = np.full(mdp.expected_reward.shape, 1 / mdp.n_actions)
             return _policy_iteration(mdp, None, uniform, tol, max_iterations)
         ends = bool(mdp.terminated.any())
         return iterate(
@@ -133,6 +111,8 @@ def _control(
         )
     tables = as_tables(mdp, options)
     allowed = weights(mdp, tables, influence)
+    if mdp.gamma == 1:
+        return undiscounted.solve_options(mdp, tables, allowed > 0, tol, max_iterations)
     if exact:
         return _policy_iteration(mdp, tables, allowed, tol, max_iterations)
     if follow is not None:

@@ -12,9 +12,9 @@ from scipy.special import softmax
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
-from gym_options.planning.chains import LEAK, Resolvent
+from gym_options.planning.chains import Resolvent, episodic
 from gym_options.planning.iteration import MAX_SWEEPS, iterate
-from gym_options.planning.problem import Floats, as_mdp, chain
+from gym_options.planning.problem import Floats, as_mdp, chain, chain_ending
 
 LARGEST_DIRECT = 250_000
 
@@ -32,18 +32,24 @@ def evaluate(
         check.positive("tol", tol),
         check.integer("max_iterations", max_iterations),
     )
+    mdp = episodic(mdp)
     P, r = chain(mdp, policy)
     if mdp.gamma < 1 and (method == "iterative" or (method == "auto" and len(r) > LARGEST_DIRECT)):
         return iterate(
             P, r[:, None], mdp.gamma, tol, max_iterations, None, bool(mdp.terminated.any())
         ).values
     direct = {"auto": None, "direct": True, "iterative": False}[method]
-    return Resolvent(mdp.gamma * P, r != 0, direct=direct)(r)
+    return Resolvent(mdp.gamma * P, r != 0, direct=direct, ending=chain_ending(mdp, policy))(r)
 
 
 def discounted_weighting(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
     """Return `d[s]`, the expected discounted visits from `mdp.start` (section 2.3)."""
-    return Resolvent(as_mdp(mdp).gamma * chain(mdp, policy)[0])(mdp.start.copy(), transpose=True)
+    return _resolvent(mdp, policy)(mdp.start.copy(), transpose=True)
+
+
+def _resolvent(mdp: FiniteMDP, policy: ArrayLike) -> Resolvent:
+    mdp = episodic(mdp)
+    return Resolvent(mdp.gamma * chain(mdp, policy)[0], ending=chain_ending(mdp, policy))
 
 
 def successor_representation(
@@ -56,18 +62,18 @@ def successor_representation(
         "the successor representation", len(rows), n, itemsize=16, way_out="pass states"
     )
     starts = (rows[:, None] == np.arange(n)).astype(np.float64)
-    return Resolvent(mdp.gamma * chain(mdp, policy)[0])(starts.T, transpose=True).T
+    return _resolvent(mdp, policy)(starts.T, transpose=True).T
 
 
 def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
     """Return each state's long-run share of time, restarting from `mdp.start` at each end."""
     P, n = chain(mdp, policy)[0], mdp.n_states
-    ending = 1 - P.sum(axis=1)
+    ending = chain_ending(mdp.with_gamma(1), policy)
     # Node n stands between an end and the next start, and takes no time.
     K = csr_array(
         sparse.block_array(
             [
-                [P, csr_array((ending * (ending > LEAK))[:, None])],
+                [P, csr_array(ending[:, None])],
                 [csr_array(mdp.start[None]), None],
             ]
         )
@@ -81,7 +87,7 @@ def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
     anchor = recurrent & (last[label] == np.arange(n + 1))
     # Stopped at one anchor in each closed class, the chain gives the odds of ending up in that
     # class, and the visits in one round trip from the anchor.
-    stopped = Resolvent(sparse.diags_array(1.0 - anchor) @ K)
+    stopped = Resolvent(sparse.diags_array(1.0 - anchor) @ K, ending=1.0 * anchor)
     odds = stopped(np.append(mdp.start, 0), transpose=True) * anchor
     visits = stopped(K.T @ odds, transpose=True)[:n] * recurrent[:n]
     totals = np.bincount(label[:n], visits, count)[label[:n]]
@@ -116,9 +122,12 @@ class PolicyGradient(NamedTuple):
 
 def policy_gradient(mdp: FiniteMDP, logits: ArrayLike) -> PolicyGradient:
     """Return J = start . v for the policy softmax(logits), and its gradient d pi (Q - v)."""
-    pi = softmax(check.array("logits", logits, (as_mdp(mdp).n_states, mdp.n_actions)), axis=1)
+    mdp = episodic(mdp)
+    pi = softmax(check.array("logits", logits, (mdp.n_states, mdp.n_actions)), axis=1)
     P, r = chain(mdp, pi)
-    inverse = Resolvent(mdp.gamma * P, mdp.expected_reward.any(axis=1))
+    inverse = Resolvent(
+        mdp.gamma * P, mdp.expected_reward.any(axis=1), ending=chain_ending(mdp, pi)
+    )
     v, d = inverse(r), inverse(mdp.start.copy(), transpose=True)
     advantage = action_values(mdp, v, mdp.gamma) - v[:, None]
     return PolicyGradient(float(mdp.start @ v), d[:, None] * pi * advantage)

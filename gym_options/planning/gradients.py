@@ -11,6 +11,7 @@ from scipy.special import expit, softmax
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
+from gym_options.planning.chains import episodic
 from gym_options.planning.intra_option import PairSystem
 from gym_options.planning.problem import Floats, as_mdp
 
@@ -70,9 +71,8 @@ def option_gradient(
     `cost_discount`. `margin` is added to the advantage in the termination term alone, which gives
     (5.12): the direction that agents follow with `cost_discount=0`. That is not the gradient of J.
     """
-    logits = check.array(
-        "policy_logits", policy_logits, (as_mdp(mdp).n_states, None, mdp.n_actions)
-    )
+    mdp = episodic(mdp)
+    logits = check.array("policy_logits", policy_logits, (mdp.n_states, None, mdp.n_actions))
     beta = expit(check.array("termination_logits", termination_logits, logits.shape[:2]))
     mu = softmax(check.array("mu_logits", mu_logits, logits.shape[:2]), axis=1)
     options, margin = TabularOptions(softmax(logits, axis=2), beta), check.number("margin", margin)

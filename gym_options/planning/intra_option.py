@@ -5,9 +5,12 @@ Q(s, o) = r(s, o) + gamma sum_s' P(s' | s, o) U(s', o)      U = (1 - beta) Q + b
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, lgmres
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
@@ -16,6 +19,10 @@ from gym_options.planning import sweeps
 from gym_options.planning.chains import Resolvent, not_converged
 from gym_options.planning.iteration import sweep_order
 from gym_options.planning.problem import Floats, mixing
+
+FEW_OPTIONS = 8
+LARGEST_KRYLOV = 2**23
+"""Up to this many state-option pairs, there is room for a dozen copies of their values."""
 
 
 def pair_steps(mdp: FiniteMDP, options: TabularOptions) -> tuple[csr_array, Floats]:
@@ -38,6 +45,11 @@ def pair_steps(mdp: FiniteMDP, options: TabularOptions) -> tuple[csr_array, Floa
     return steps, np.einsum("soa,sa->so", options.policy, mdp.expected_reward)
 
 
+def pair_ending(mdp: FiniteMDP, options: TabularOptions) -> Floats:
+    """Return `ending[s, o]`, the probability that an option's next step ends the episode."""
+    return np.asarray(np.einsum("soa,sa->so", options.policy, mdp.ending))
+
+
 class PairSystem:
     """The equations as one sparse system whose unknowns are Q, then V."""
 
@@ -58,8 +70,12 @@ class PairSystem:
         rewarding = np.append(
             (self.reward != 0) | (costly & (self.switches > 0)), np.zeros(n_states, bool)
         )
+        ending = 1 - discount + discount * pair_ending(mdp, options)
         self.inverse = Resolvent(
-            sparse.block_array(blocks), rewarding, lambda i: i // n if i < mu.size else i - mu.size
+            sparse.block_array(blocks, format="csr"),
+            rewarding,
+            state_of=lambda i: i // n if i < mu.size else i - mu.size,
+            ending=np.append(ending, np.zeros(n_states)),
         )
 
     def values(self, reward: Floats) -> Floats:
@@ -81,6 +97,7 @@ class PairSweeps:
         self, mdp: FiniteMDP, options: TabularOptions, gamma: float, reward: Floats, cost: float
     ) -> None:
         check.fits_in_memory("the table of option values", mdp.n_states, len(options), itemsize=8)
+        self.mdp, self.options = mdp, options
         self.rows, self.gamma, self.cost = sweeps.as_rows(mdp.transitions, reward), gamma, cost
         self.order = sweep_order(mdp.transitions, mdp.expected_reward)
         self.policy = options.tables.policy.transpose(0, 2, 1).copy()
@@ -95,6 +112,36 @@ class PairSweeps:
             self.rows, self.gamma, self.order, self.policy, self.termination, mu, greedy, hold,
             self.cost, self.q, self.u, self.v, np.empty(self.q.shape[1]),
         )  # fmt: skip
+
+    def approach(self, mu: Floats, tol: float) -> None:
+        """Bring U near its value under `mu`, in a tenth of the sweeps that `converge` would take.
+
+        A sweep is an affine map U -> c + G U, so a Krylov method can solve (I - G) U = c.
+        """
+        if self.u.size > LARGEST_KRYLOV:
+            return
+        u, sweep = self.u.reshape(-1), self._sweeper(mu)
+
+        def swept(start: Floats) -> Floats:
+            u[:] = start
+            sweep()
+            return u
+
+        c = swept(np.zeros(len(u))).copy()
+        system = LinearOperator((len(u), len(u)), lambda x: x - swept(x) + c, dtype=float)
+        # The residual's length bounds its entries, down to what rounding lets it reach.
+        atol = max(tol / self.horizon / 2, 1e-15 * self.horizon * float(np.linalg.norm(c)))
+        u[:] = lgmres(system, c, rtol=0, atol=atol, inner_m=8, outer_k=1, maxiter=300)[0]
+
+    def _sweeper(self, mu: Floats) -> Callable[[], object]:
+        """Return a sweep under `mu`. For few options, each pair's transitions are kept ready."""
+        if len(self.options) > FEW_OPTIONS or self.u.size > LARGEST_KRYLOV // 4:
+            return lambda: self.sweep(mu)
+        by_action = self.rows.reward.reshape(self.mdp.n_states, -1)
+        reward = np.einsum("soa,sa->so", self.options.policy, by_action)
+        rows = sweeps.as_rows(pair_steps(self.mdp, self.options)[0], reward)
+        beta, q, u = self.options.termination.copy(), np.empty(mu.shape[1]), self.u.reshape(-1)
+        return lambda: sweeps.sweep_pairs(rows, self.gamma, beta, mu, self.cost, q, u)
 
     def converge(self, mu: Floats, greedy: bool, tol: float, max_iterations: int) -> int:
         """Sweep until the error is within `tol`; return the number of sweeps."""

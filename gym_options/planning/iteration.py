@@ -20,6 +20,8 @@ from gym_options.planning.problem import Floats, Solution
 from gym_options.planning.sweeps import Indices, Rows, as_rows
 
 MAX_SWEEPS = 1_000_000
+LONG_HORIZON = 0.999
+"""Beyond this discount, sweeps of all states would be as many as a long map is deep."""
 
 
 def sweep_order(P: csr_array, reward: Floats) -> Indices:
@@ -138,10 +140,19 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
         v, new, span = new, v, _span(low, high, ends)
 
 
+def _wave(rows: Rows, n: int, gamma: float, small: float) -> Floats:
+    discounted = rows._replace(data=gamma * rows.data)
+    P = csr_array((discounted.data, rows.indices, rows.indptr), shape=(len(rows.reward), n))
+    first = np.arange(0, len(rows.reward) + 1, len(rows.reward) // n)
+    return sweeps.wave(discounted, 1 - P @ np.ones(n), first, slack=0.01 * small)
+
+
 def _ordered(rows: Rows, n: int, gamma: float, small: float) -> Iterator[Round]:
-    """Gauss-Seidel sweeps, which rise steadily from below. A synchronous one bounds the error."""
+    """Gauss-Seidel sweeps, from below or from a wave. A synchronous one bounds the error."""
     policy, chosen, new = _Policy(rows, n, gamma, True), np.empty(n, np.uint32), np.empty(n)
     v = np.full(n, min(rows.reward.reshape(n, -1).max(axis=1).min(), 0) / (1 - gamma))
+    if gamma > LONG_HORIZON:
+        v = _wave(rows, n, gamma, small)
     for count in itertools.count(1):
         low, high = sweeps.improve(rows, gamma, v, v, chosen)
         if max(high, -low) < 4 * small or count % 32 == 0:

@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Models, Option, TabularOptions
-from gym_options.planning.chains import Resolvent
-from gym_options.planning.problem import Floats, as_tables, chain
+from gym_options.planning.chains import Resolvent, episodic
+from gym_options.planning.problem import Floats, as_tables, chain, chain_ending
 
 
 def transition_model(going_on: csr_array, stopping: csr_array) -> csr_array:
@@ -74,9 +74,11 @@ def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
 
     A transition model can be dense, so each is computed when it is read.
     """
+    mdp = episodic(mdp)
     options = as_tables(mdp, options)
     reward = np.empty((mdp.n_states, len(options)))
     for o in range(len(options)):
-        going_on, _, r = option_parts(mdp, options, o)
-        reward[:, o] = Resolvent(going_on, r != 0)(r)
+        going_on, stopping, r = option_parts(mdp, options, o)
+        ending = chain_ending(mdp, options.policy[:, o]) + stopping.sum(axis=1)
+        reward[:, o] = Resolvent(going_on, r != 0, ending=ending)(r)
     return Models(reward, _Transitions(mdp, options))

@@ -12,7 +12,7 @@ from scipy import sparse
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import EXECUTIONS, Option, TabularOptions
-from gym_options.planning.chains import SMALL, Resolvent
+from gym_options.planning.chains import SMALL, Resolvent, episodic
 from gym_options.planning.evaluation import evaluate
 from gym_options.planning.intra_option import PairSweeps, PairSystem
 from gym_options.planning.iteration import MAX_SWEEPS
@@ -31,15 +31,30 @@ def checked(
 
 
 def pair_values(
-    mdp: FiniteMDP, options: TabularOptions, mu: Floats, discount: float, paid: float, cost: float
+    mdp: FiniteMDP,
+    options: TabularOptions,
+    mu: Floats,
+    discount: float,
+    paid: float,
+    cost: float,
+    exact: bool = False,
 ) -> Floats:
-    """Solve Q = paid r - cost P beta + discount P U, where U leaves the cost out."""
-    if mu.size <= SMALL * (100 if len(options) <= 8 else 10) or discount in (0, 1):
+    """Solve Q = paid r - cost P beta + discount P U, where U leaves the cost out.
+
+    Sweeps cost the same for each state of any map, where factors do not. But they are slow under a
+    long horizon, and stop short of the last digits, which `exact` asks for.
+    """
+    largest_direct = SMALL
+    if exact or discount > 0.999:
+        largest_direct *= 100 if len(options) <= 8 else 10
+    if mu.size <= largest_direct or discount in (0, 1):
         system = PairSystem(mdp, options, mu, discount, cost != 0)
         return system.values(paid * system.reward - cost * system.switches)
     solver = PairSweeps(mdp, options, discount, paid * mdp.expected_reward, cost / discount)
     scale = paid * np.abs(mdp.expected_reward).max() + abs(cost)
-    solver.converge(mu, False, scale * max(1e-10, 1e-14 / (1 - discount) ** 2), MAX_SWEEPS)
+    tol = scale * max(1e-10, 1e-14 / (1 - discount) ** 2)
+    solver.approach(mu, tol)
+    solver.converge(mu, False, tol, MAX_SWEEPS)
     return solver.q
 
 
@@ -50,6 +65,7 @@ def expected_cost(
 
     `cost_discount` is tau, by default gamma.
     """
+    mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
     tau = check.number("cost_discount", mdp.gamma if cost_discount is None else cost_discount, 0, 1)
     return pair_values(mdp, options, mu, tau, 0.0, -mdp.gamma)
@@ -59,6 +75,7 @@ def interrupted(
     mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, deliberation_cost: float = 0.0
 ) -> TabularOptions:
     """Return the options, changed to end wherever Q(s, o) < V(s) - eta under call-and-return."""
+    mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
     q = evaluate_options(mdp, options, mu, deliberation_cost=deliberation_cost)
     v = (mu * q).sum(axis=1, keepdims=True)
@@ -140,6 +157,7 @@ def evaluate_options(
     check.choice("execution", execution, EXECUTIONS)
     check.choice("level", level, ["intra_option", "smdp", "augmented"])
     eta = check.number("deliberation_cost", deliberation_cost, 0)
+    mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu, influence)
     if execution == "polling":
         policy, termination, initiation = options.tables

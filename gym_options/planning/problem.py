@@ -57,6 +57,12 @@ def chain(mdp: FiniteMDP, policy: ArrayLike) -> tuple[csr_array, Floats]:
     return mixing(pi) @ mdp.transitions, np.einsum("sa,sa->s", pi, mdp.expected_reward)
 
 
+def chain_ending(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
+    """Return what each row of the discounted `P_pi` lacks of 1."""
+    pi = check.policy("policy", policy, mdp.n_states, mdp.n_actions)
+    return np.asarray(1 - mdp.gamma + mdp.gamma * np.einsum("sa,sa->s", pi, mdp.ending))
+
+
 def weights(
     mdp: FiniteMDP, options: TabularOptions, influence: ArrayLike | None, mu: Any = 1.0
 ) -> Floats:

@@ -18,7 +18,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Models, Option
-from gym_options.planning.chains import ConvergenceError, Resolvent, not_converged
+from gym_options.planning.chains import ConvergenceError, Resolvent, episodic, not_converged
 from gym_options.planning.evaluation import stationary_distribution
 from gym_options.planning.iteration import MAX_SWEEPS
 from gym_options.planning.models import option_parts, transition_model
@@ -112,6 +112,7 @@ def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting
     `continuation` is a name in `CONTINUATIONS`; a number (TD(lambda)); an array over the state
     arrived in (beta-models); a dense or sparse `[s, s']`; or a callable of the arrays `s` and `s'`.
     """
+    mdp = episodic(mdp)
     P, n = chain(mdp, policy)[0].tocoo(), mdp.n_states
     if isinstance(continuation, str):
         continuation = CONTINUATIONS[check.choice("continuation", continuation, CONTINUATIONS)]
@@ -132,6 +133,7 @@ def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting
 
 def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> Splitting:
     """Split the evaluation of one option's policy by its own terminations (4.15)."""
+    mdp = episodic(mdp)
     options = as_tables(mdp, options)
     o = check.integer("index", index, 0, len(options) - 1)
     return Splitting(mdp, options.policy[:, o], *option_parts(mdp, options, o)[:2])
@@ -139,6 +141,7 @@ def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> S
 
 def polling_splitting(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike) -> Splitting:
     """Split the evaluation of the flat policy sum_o mu pi by the options' terminations (4.17)."""
+    mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
     going_on = stopping = csr_array((mdp.n_states, mdp.n_states))
     for o in range(len(options)):

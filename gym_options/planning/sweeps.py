@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from gym_options._jit import inline, kernel
+from gym_options._jit import accessor, inline, kernel
 from gym_options.planning.problem import Floats
 
 Indices = NDArray[np.uint32]
+
+LONGEST_WAVE = 400
+"""The most sweeps that a node gets before the `wave` moves on."""
 
 
 class Rows(NamedTuple):
@@ -209,3 +212,110 @@ def sweep_options(
     for o in range(n):
         largest = max(largest, changes[o])
     return largest
+
+
+@kernel
+def sweep_pairs(
+    rows: Rows, gamma: float, termination: Floats, mu: Floats, cost: float, q: Floats, u: Floats
+) -> None:
+    """`sweep_options` under `mu`, up the states and down again, given a row for each pair.
+
+    `q` is room for one state's values, and `u` is flat. With few options this is far faster.
+    """
+    n_states, n = len(mu), np.uint64(mu.shape[1])
+    for i in range(2 * n_states):
+        s, v = np.uint64(min(i, 2 * n_states - 1 - i)), 0.0
+        for o in range(n):
+            q[o] = _row_value(rows, gamma, s * n + o, u)
+            v += mu[s, o] * q[o]
+        for o in range(n):
+            u[s * n + o] = q[o] + termination[s, o] * (v - q[o] - cost)
+
+
+@kernel
+def advantages(rows: Rows, ending: Floats, node: NDArray[np.int64], v: Floats, out: Floats) -> None:
+    """out = r + P v - v[node], for undiscounted rows that sum to 1 with their `ending`."""
+    for row in range(len(out)):
+        here = v[node[row]]
+        total = rows.reward[row] - ending[row] * here
+        for k in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + 1])):
+            total += rows.data[k] * (v[rows.indices[k]] - here)
+        out[row] = total
+
+
+@inline
+def _best_change(rows: Rows, ending: Floats, own: Any, here: float, v: Floats, known: int) -> float:
+    """The best change of a value, where a move to a node from `known` on is a try that failed."""
+    best = -math.inf
+    for row in own:
+        gain, chance = rows.reward[row] - ending[row] * here, ending[row]
+        for k in range(np.uint64(rows.indptr[row]), np.uint64(rows.indptr[row + np.uint64(1)])):
+            if rows.indices[k] < known:
+                gain += rows.data[k] * (v[rows.indices[k]] - here)
+                chance += rows.data[k]
+        if chance > 0:
+            best = max(best, gain / chance)
+    return best
+
+
+@accessor
+def _successors(rows: Rows, first: NDArray[np.int64], node: int) -> Any:
+    return rows.indices[rows.indptr[first[node]] : rows.indptr[first[node + 1]]]
+
+
+@kernel
+def _wave(
+    rows: Rows,
+    ending: Floats,
+    first: NDArray[np.int64],
+    slack: float,
+    v: Floats,
+    entered: NDArray[np.int64],
+    still: NDArray[np.bool_],
+) -> None:
+    settled, known, front, sweep = 0, 0, 1, 0
+    while settled < len(v):
+        for i in range(settled, front):
+            own = range(np.uint64(first[i]), np.uint64(first[i + 1]))
+            change = _best_change(rows, ending, own, v[i], v, max(known, i))
+            v[i] += change
+            still[i] = i < known and abs(change) <= slack + 3e-16 * abs(v[i])
+        entered[known:front], known = sweep, front
+        while front < len(v):
+            lowest = front
+            for j in _successors(rows, first, front):
+                lowest = min(lowest, int(j))
+            if known <= lowest < front:
+                break
+            front += 1
+        while settled < known:
+            done = still[settled]
+            for j in _successors(rows, first, settled):
+                done &= still[j]
+            if not done and sweep - entered[settled] < LONGEST_WAVE:
+                break
+            still[settled] = True
+            settled += 1
+        sweep += 1
+
+
+def wave(rows: Rows, ending: Floats, first: NDArray[np.int64], slack: float) -> Floats:
+    """Value iteration over a window of nodes, which moves from the first to the last.
+
+    Each sweep lets in the nodes that are one move further out. A node leaves once it and its
+    successors have come to rest. So its work does not grow with its distance from the first node,
+    as it would in sweeps of all nodes.
+
+    Args:
+        rows: they sum to 1 with their `ending`, so any discount is part of both.
+        ending: for each row.
+        first: node i has the rows from `first[i]` on. One of them may end, or move to a lower node.
+        slack: a change that counts as none.
+
+    Returns:
+        Values with no guarantee. They are exact to rounding where moves mostly lead to lower nodes.
+    """
+    n = len(first) - 1
+    v = np.zeros(n)
+    _wave(rows, ending, first, slack, v, np.zeros(n, dtype=np.int64), np.zeros(n, dtype=bool))
+    return v
