@@ -55,7 +55,8 @@ _NEVER_IMPLICIT = {"__init_subclass__", "__class_getitem__", "__repr__", "__str_
 _NEVER_IMPLICIT |= {"__setattr__", "__delattr__", "__getstate__", "__setstate__", "__del__"}
 _NEVER_IMPLICIT |= {"__enter__", "__exit__", "__getnewargs__", "__deepcopy__", "__copy__"}
 # What an env holds that no step or reset changes.
-_SCENERY = {"layout", "desc", "locs", "ncol", "nrow", "shape", "observation_space", "action_space"}
+_SCENERY = {"layout", "landmarks", "landmark_positions", "observation_space", "action_space"}
+_SCENERY |= {"desc", "locs", "ncol", "nrow", "shape"}  # Of the toy-text envs.
 _LINKS = {"env", "_observation_space", "_action_space"}
 
 

@@ -82,13 +82,20 @@ class Tabulator:
         self.n_states = self.sizes["n_states"]
 
     def _observations(self, first: int, end: int) -> Sequence[Any]:
+        if not (self.vouched or isinstance(self.world, gym.Env) or self.world.observes_states):
+            raise NotTabularError(
+                "options are functions of the observation, which in this model's env is not the "
+                "state's number; pass tabulate(options, env)"
+            )
         if self._observe is not None:
             return [self._observe(s) for s in range(first, end)]
         return range(first + self.sizes["first_state"], end + self.sizes["first_state"])
 
     def in_chunks(self, tables_at: Callable[[Sequence[Any]], Tables], n_options: int) -> Tables:
         """Return the tables of `MarkovOptions`."""
-        n, each = self.n_states, np.asarray(self._observations(0, 1)[0]).nbytes
+        n, first = self.n_states, self._observations(0, 1)[0]
+        parts = first.values() if isinstance(first, dict) else [first]
+        each = sum(np.asarray(part).nbytes for part in parts)
         size = min(CHUNK, max(CHUNK_BYTES // each, 1))
         chunks = [tables_at(self._observations(s, min(s + size, n))) for s in range(0, n, size)]
         tables = Tables._make(map(np.concatenate, zip(*chunks, strict=True)))

@@ -31,6 +31,8 @@ class FiniteMDP:
 
     first_state = first_action = 0
     """What the env calls state 0 and action 0: the `start` of its Discrete spaces."""
+    observes_states = True
+    """Whether the env's observations are the states' numbers."""
 
     def __init__(
         self,
@@ -137,12 +139,14 @@ class FiniteMDP:
             if not departure_from_model(env.unwrapped):
                 way_out = "pass env.unwrapped for the model of the bare env"
             raise ValueError(f"env may differ from its model: {departure}; {way_out}")
-        for space, size in (
-            (env.unwrapped.observation_space, model.n_states),
-            (env.action_space, model.n_actions),
-        ):
+        sizes = [(env.action_space, model.n_actions)]
+        if not hasattr(env.unwrapped, "observe"):  # That may hide the states.
+            sizes.append((env.unwrapped.observation_space, model.n_states))
+        for space, size in sizes:
             if isinstance(space, gym.spaces.Discrete) and space.n != size:
                 raise ValueError(f"env has the space {space}, which does not fit its {model}")
+        seen = env.observation_space
+        model.observes_states = isinstance(seen, gym.spaces.Discrete) and seen.n == model.n_states
         return model
 
     @classmethod

@@ -271,3 +271,5 @@ def test_tabulate_shows_options_what_the_wrappers_show():
     assert isinstance(tabulate(critic.options, env), TabularOptions)
     with pytest.raises(ValueError, match="tabulate"):
         planning.solve(MDP, critic.options)
+    with pytest.raises(ValueError, match="not the state's number"):
+        planning.solve(FiniteMDP.from_env(env), [Option(lambda x: 0, lambda x: np.max(x) > 2)])

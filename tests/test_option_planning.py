@@ -3,10 +3,12 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import expit, softmax
 
 from benchmarks import worlds
 from gym_options import FiniteMDP, discovery, planning
+from gym_options.discovery.betweenness import betweenness
 from gym_options.options import Option, TabularOptions, primitive_options, random_options
 from tests.helpers import dense, random_mdp, random_tables
 from tests.test_planning import SOLVERS, seeds
@@ -251,3 +253,35 @@ def test_discovery_on_toy_text_keeps_the_optimum(env_id):
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         planning.solve(random_mdp(0), options)
+
+
+@pytest.mark.parametrize("n_policies", [2, 10])
+@pytest.mark.parametrize("gamma", [0.5, 0.999])
+def test_large_maps_are_swept_to_the_same_values(n_policies, gamma):
+    env = gym.make("GridWorld-v0", layout=worlds.rooms(4, 6), slip_prob=0.2, step_reward=-0.1)
+    mdp, options = FiniteMDP.from_env(env, gamma), random_options(env, n_policies, (0.5, 0.05))
+    mu = np.random.default_rng(0).dirichlet(np.ones(len(options)), mdp.n_states)
+    swept, direct = (
+        planning.evaluate_options(mdp, options, mu, deliberation_cost=0.01, level=x)
+        for x in ("intra_option", "smdp")
+    )
+    np.testing.assert_allclose(swept, direct, atol=2e-8, rtol=0)
+
+
+def test_betweenness_counts_the_shortest_paths():
+    """A square 0-1-3-2 with a tail 3-4. Each count is of ordered pairs, out of 25."""
+    edges = sparse.csr_array((np.ones(5), ([0, 0, 1, 2, 3], [1, 2, 3, 3, 4])), shape=(5, 5))
+    np.testing.assert_allclose(25 * betweenness(edges + edges.T, np.arange(5)), [1, 2, 2, 7, 0])
+
+
+def test_a_far_subgoal_is_reached_by_the_shortest_way():
+    mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", layout="." * 3000, goal=[], slip_prob=0.2))
+    assert (discovery.subgoal_options(mdp, [0]).policy[1:, 0, 2] == 1).all()
+
+
+def test_a_long_horizon_on_a_large_map():
+    env = gym.make("GridWorld-v0", layout=worlds.maze(31), slip_prob=0.3, step_reward=-1)
+    mdp = FiniteMDP.from_env(env, 0.9993)
+    np.testing.assert_allclose(
+        planning.solve(mdp).values, planning.policy_iteration(mdp).values, atol=2e-8, rtol=0
+    )

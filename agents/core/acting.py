@@ -98,7 +98,7 @@ class ActingAgent(Agent):
                 FiniteMDP.declared_by(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
             )
             for s in empty.tolist():
-                if mdp is None or not mdp.is_final(s):
+                if mdp is None or mdp.n_states != len(weights) or not mdp.is_final(s):
                     raise ValueError(
                         f"{problem} in state {s}; widen an initiation set, or add primitive_options"
                     )

@@ -95,5 +95,13 @@ def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
 
 
 def bottleneck_options(mdp: FiniteMDP, n: int) -> TabularOptions:
-    """Return the `subgoal_options` of the `n` `bottlenecks`."""
+    """Make options that go to the `bottlenecks`.
+
+    Args:
+        mdp: the world.
+        n: how many.
+
+    Returns:
+        The `subgoal_options` of the bottlenecks.
+    """
     return subgoal_options(mdp, bottlenecks(mdp, n))

@@ -100,6 +100,7 @@ def episodic(mdp: Any) -> FiniteMDP:
         gamma=1,
     )
     final.first_state, final.first_action = mdp.first_state, mdp.first_action
+    final.observes_states = mdp.observes_states
     return final
 
 

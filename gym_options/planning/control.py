@@ -1,8 +1,6 @@
 """Optimal control over actions or options.
 
-Every solver takes `(mdp, options=None, tol=1e-8, influence=None, max_iterations=...)` and returns a
-`Solution` whose values are within `tol` of the optimum, or raises `ConvergenceError`. An influence
-function matters only where it is zero: it then bars the option, as an initiation set does.
+Every solver returns values within `tol` of the optimum, or raises `ConvergenceError`.
 
 With gamma = 1 no sweep bounds the error, so all use the method of `undiscounted`, and find the
 best policy among those whose episodes end.
@@ -130,7 +128,18 @@ def solve(
     influence: ArrayLike | None = None,
     max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
-    """Solve by the fastest method for the problem."""
+    """Solve by the fastest method for the problem.
+
+    Args:
+        mdp: the world.
+        options: Markov options to choose among; by default the actions.
+        tol: the greatest error of the values.
+        influence: `influence[s, o]`, which bars an option where it is 0.
+        max_iterations: after this many, a `ConvergenceError` is raised.
+
+    Returns:
+        The optimal values and policy, and with options `q[s, o]`.
+    """
     size = as_mdp(mdp).n_states * (1 if options is None else len(options))
     exact = mdp.gamma > 0.9995 and size <= 20_000  # Sweeps would take too many to be sure.
     return _control(mdp, options, tol, influence, max_iterations, None, exact)
@@ -144,7 +153,18 @@ def value_iteration(
     influence: ArrayLike | None = None,
     max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
-    """Solve by synchronous sweeps from zero. With options, one sweep backs up whole options."""
+    """Solve by synchronous sweeps from zero. With options, one sweep backs up whole options.
+
+    Args:
+        mdp: the world.
+        options: Markov options to choose among; by default the actions.
+        tol: the greatest error of the values.
+        influence: `influence[s, o]`, which bars an option where it is 0.
+        max_iterations: after this many, a `ConvergenceError` is raised.
+
+    Returns:
+        The optimal values and policy, and with options `q[s, o]`.
+    """
     return _control(mdp, options, tol, influence, max_iterations, 0)
 
 
@@ -156,7 +176,18 @@ def policy_iteration(
     influence: ArrayLike | None = None,
     max_iterations: int = 10_000,
 ) -> Solution:
-    """Solve by exact evaluation and greedy improvement in turn."""
+    """Solve by exact evaluation and greedy improvement in turn.
+
+    Args:
+        mdp: the world.
+        options: Markov options to choose among; by default the actions.
+        tol: the greatest error of the values.
+        influence: `influence[s, o]`, which bars an option where it is 0.
+        max_iterations: after this many, a `ConvergenceError` is raised.
+
+    Returns:
+        The optimal values and policy, and with options `q[s, o]`.
+    """
     return _control(mdp, options, tol, influence, max_iterations, None, exact=True)
 
 
@@ -169,7 +200,19 @@ def modified_policy_iteration(
     influence: ArrayLike | None = None,
     max_iterations: int = MAX_SWEEPS,
 ) -> Solution:
-    """Solve by value iteration with `sweeps` evaluation sweeps after each improvement."""
+    """Solve by value iteration, with evaluation sweeps after each improvement.
+
+    Args:
+        mdp: the world.
+        options: Markov options to choose among; by default the actions.
+        tol: the greatest error of the values.
+        sweeps: how many of those.
+        influence: `influence[s, o]`, which bars an option where it is 0.
+        max_iterations: after this many, a `ConvergenceError` is raised.
+
+    Returns:
+        The optimal values and policy, and with options `q[s, o]`.
+    """
     return _control(
         mdp, options, tol, influence, max_iterations, check.integer("sweeps", sweeps, 0)
     )

@@ -26,7 +26,18 @@ def evaluate(
     tol: float = 1e-10,
     max_iterations: int = MAX_SWEEPS,
 ) -> Floats:
-    """Return `v[s]`, by factorisation ("direct") or by sweeps to within `tol` ("iterative")."""
+    """Evaluate a policy.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+        method: "direct" for a factorisation, "iterative" for sweeps, or "auto".
+        tol: the greatest error of sweeps.
+        max_iterations: after this many, a `ConvergenceError` is raised.
+
+    Returns:
+        `v[s]`.
+    """
     check.choice("method", method, ["auto", "direct", "iterative"])
     tol, max_iterations = (
         check.positive("tol", tol),
@@ -43,7 +54,15 @@ def evaluate(
 
 
 def discounted_weighting(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
-    """Return `d[s]`, the expected discounted visits from `mdp.start` (section 2.3)."""
+    """Count the expected discounted visits from `mdp.start` (section 2.3).
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+
+    Returns:
+        `d[s]`.
+    """
     return _resolvent(mdp, policy)(mdp.start.copy(), transpose=True)
 
 
@@ -55,7 +74,16 @@ def _resolvent(mdp: FiniteMDP, policy: ArrayLike) -> Resolvent:
 def successor_representation(
     mdp: FiniteMDP, policy: ArrayLike, states: ArrayLike | None = None
 ) -> Floats:
-    """Return the rows `states` (default: all) of (I - gamma P)^-1, as a dense array."""
+    """Compute rows of (I - gamma P)^-1.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+        states: the rows; by default all.
+
+    Returns:
+        A dense array with a row for each of `states`.
+    """
     n = as_mdp(mdp).n_states
     rows = np.arange(n) if states is None else check.array("states", states, (None,), 0, n - 1)
     check.fits_in_memory(
@@ -66,7 +94,15 @@ def successor_representation(
 
 
 def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
-    """Return each state's long-run share of time, restarting from `mdp.start` at each end."""
+    """Find where a policy spends its time in the long run, restarting from `mdp.start` at each end.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+
+    Returns:
+        The share of each state.
+    """
     P, n = chain(mdp, policy)[0], mdp.n_states
     ending = chain_ending(mdp.with_gamma(1), policy)
     # Node n stands between an end and the next start, and takes no time.
@@ -121,7 +157,15 @@ class PolicyGradient(NamedTuple):
 
 
 def policy_gradient(mdp: FiniteMDP, logits: ArrayLike) -> PolicyGradient:
-    """Return J = start . v for the policy softmax(logits), and its gradient d pi (Q - v)."""
+    """Differentiate the return of a softmax policy.
+
+    Args:
+        mdp: the world.
+        logits: `logits[s, a]`.
+
+    Returns:
+        J = start . v, and its gradient d pi (Q - v) by the logits.
+    """
     mdp = episodic(mdp)
     pi = softmax(check.array("logits", logits, (mdp.n_states, mdp.n_actions)), axis=1)
     P, r = chain(mdp, pi)

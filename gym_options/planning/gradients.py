@@ -65,11 +65,20 @@ def option_gradient(
     cost_discount: float | None = None,
     margin: float = 0.0,
 ) -> OptionGradient:
-    """Return J = sum_s start(s) sum_o mu(o | s) (Q - eta D)(s, o) and its gradient (5.11).
+    """Differentiate J = sum_s start(s) sum_o mu(o | s) (Q - eta D)(s, o), as in (5.11).
 
-    pi and mu are softmax and beta is sigmoid in their logits. D is `expected_cost` with the horizon
-    `cost_discount`. `margin` is added to the advantage in the termination term alone, which gives
-    (5.12): the direction that agents follow with `cost_discount=0`. That is not the gradient of J.
+    Args:
+        mdp: the world.
+        policy_logits: `[s, o, a]`, of softmax policies.
+        termination_logits: `[s, o]`, of sigmoid terminations.
+        mu_logits: `[s, o]`, of a softmax policy over options.
+        deliberation_cost: eta, paid at each change of option.
+        cost_discount: the horizon tau of D, the `expected_cost`; by default gamma.
+        margin: is added to the advantage in the termination term alone. That gives (5.12), the
+            direction that agents follow with `cost_discount=0`, which is not the gradient of J.
+
+    Returns:
+        J, and its gradient by each table of logits.
     """
     mdp = episodic(mdp)
     logits = check.array("policy_logits", policy_logits, (mdp.n_states, None, mdp.n_actions))

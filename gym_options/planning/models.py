@@ -70,9 +70,16 @@ class _Transitions(Sequence[csr_array]):
 
 
 def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
-    """Return `reward[s, o]` (3.1) and `transition[o][s, s']` (3.2).
+    """Model what happens until each option ends.
 
     A transition model can be dense, so each is computed when it is read.
+
+    Args:
+        mdp: the world.
+        options: Markov options.
+
+    Returns:
+        `reward[s, o]` (3.1) and `transition[o][s, s']` (3.2).
     """
     mdp = episodic(mdp)
     options = as_tables(mdp, options)

@@ -61,9 +61,16 @@ def pair_values(
 def expected_cost(
     mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, cost_discount: float | None = None
 ) -> Floats:
-    """Return `D[s, o]` of 5.2.3: the cost gamma beta(s', o) of each step, discounted by tau.
+    """Add up the cost gamma beta(s', o) of each step, discounted by tau (5.2.3).
 
-    `cost_discount` is tau, by default gamma.
+    Args:
+        mdp: the world.
+        options: Markov options.
+        mu: `mu[s, o]`, or an option for each state.
+        cost_discount: the cost's horizon tau; by default gamma.
+
+    Returns:
+        `D[s, o]`.
     """
     mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
@@ -74,7 +81,17 @@ def expected_cost(
 def interrupted(
     mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, deliberation_cost: float = 0.0
 ) -> TabularOptions:
-    """Return the options, changed to end wherever Q(s, o) < V(s) - eta under call-and-return."""
+    """Make options end wherever Q(s, o) < V(s) - eta under call-and-return.
+
+    Args:
+        mdp: the world.
+        options: Markov options.
+        mu: `mu[s, o]`, or an option for each state.
+        deliberation_cost: eta, paid at each change of option.
+
+    Returns:
+        The changed options.
+    """
     mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
     q = evaluate_options(mdp, options, mu, deliberation_cost=deliberation_cost)
@@ -144,15 +161,23 @@ def evaluate_options(
     influence: ArrayLike | None = None,
     level: str = "intra_option",
 ) -> Floats:
-    """Return `q[s, o]`, the return less `deliberation_cost` times `expected_cost`.
+    """Evaluate options under a policy over them.
 
     Args:
+        mdp: the world.
+        options: Markov options.
         mu: `mu[s, o]`, or an option for each state. It is renormalised over the options that can
-            start, after scaling by `influence[s, o]` (5.5).
-        execution: "call_and_return"; "polling", which chooses anew at each step; or
-            "interruption", which runs the `interrupted` options.
+            start.
+        execution: "call_and_return"; "polling", which chooses anew at each step; or "interruption",
+            which runs the `interrupted` options.
+        deliberation_cost: eta, paid at each change of option.
+        cost_discount: the cost's horizon tau; by default gamma.
+        influence: `influence[s, o]`, which scales `mu` first (5.5).
         level: the equations to solve, all with one solution: "intra_option" (3.4), "smdp" (3.3) or
             "augmented" (3.7). Only the first stays small for many options.
+
+    Returns:
+        `q[s, o]`, the return less `deliberation_cost` times `expected_cost`.
     """
     check.choice("execution", execution, EXECUTIONS)
     check.choice("level", level, ["intra_option", "smdp", "augmented"])

@@ -107,10 +107,17 @@ class Splitting:
 
 
 def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting:
-    """Split the evaluation of `policy` by a continuation function (Table 4.1).
+    """Split the evaluation of a policy by a continuation function (Table 4.1).
 
-    `continuation` is a name in `CONTINUATIONS`; a number (TD(lambda)); an array over the state
-    arrived in (beta-models); a dense or sparse `[s, s']`; or a callable of the arrays `s` and `s'`.
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+        continuation: a name in `CONTINUATIONS`; a number (TD(lambda)); an array over the state
+            arrived in (beta-models); a dense or sparse `[s, s']`; or a callable of the arrays `s`
+            and `s'`.
+
+    Returns:
+        The splitting.
     """
     mdp = episodic(mdp)
     P, n = chain(mdp, policy)[0].tocoo(), mdp.n_states
@@ -132,7 +139,16 @@ def splitting(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Splitting
 
 
 def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> Splitting:
-    """Split the evaluation of one option's policy by its own terminations (4.15)."""
+    """Split the evaluation of one option's policy by its own terminations (4.15).
+
+    Args:
+        mdp: the world.
+        options: Markov options.
+        index: which of them.
+
+    Returns:
+        The splitting.
+    """
     mdp = episodic(mdp)
     options = as_tables(mdp, options)
     o = check.integer("index", index, 0, len(options) - 1)
@@ -140,7 +156,16 @@ def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> S
 
 
 def polling_splitting(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike) -> Splitting:
-    """Split the evaluation of the flat policy sum_o mu pi by the options' terminations (4.17)."""
+    """Split the evaluation of the flat policy sum_o mu pi by the options' terminations (4.17).
+
+    Args:
+        mdp: the world.
+        options: Markov options.
+        mu: `mu[s, o]`, or an option for each state.
+
+    Returns:
+        The splitting.
+    """
     mdp = episodic(mdp)
     options, mu = checked(mdp, options, mu)
     going_on = stopping = csr_array((mdp.n_states, mdp.n_states))
