@@ -33,11 +33,70 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+SUFFIXES = ".zip", ".npz"
+"""What `save` adds to a bare name, for deep agents and for the others."""
+
+
 def find_saved(path: Any) -> Any:
-    """Add the suffix that `save` gives a bare name."""
-    if not isinstance(path, str | os.PathLike):
+    """Add the suffix that `save` gives a bare name. A name that fits two files is refused."""
+    if not isinstance(path, str | os.PathLike) or (Path(path).suffix and Path(path).is_file()):
         return path
-    return next((p for p in (path, f"{path}.zip", f"{path}.npz") if Path(p).is_file()), path)
+    found = [f"{path}{suffix}" for suffix in SUFFIXES if Path(f"{path}{suffix}").is_file()]
+    found += [os.fspath(path)] if zipfile.is_zipfile(path) else []
+    if len(found) > 1:
+        raise ValueError(
+            f"the name {path} is ambiguous, since there are {' and '.join(found)}; give the suffix"
+        )
+    return found[0] if found else path
+
+
+class TakenError(ValueError):
+    """A name belongs to another file or command."""
+
+
+@contextlib.contextmanager
+def _locked(lock_file: Path, what: str | os.PathLike[str]) -> Iterator[None]:
+    """Hold a lock, which ends with its process. Leave neither its file nor empty new folders."""
+    import filelock
+
+    lock_file = lock_file.resolve()
+    new_folders = [folder for folder in lock_file.parents if not folder.exists()]
+    lock = filelock.FileLock(lock_file, timeout=0, is_singleton=True)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise TakenError(f"{what} is in use by another command; choose another name") from None
+    except OSError as error:
+        raise ValueError(f"cannot write to {what}: {error}") from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            if lock.lock_counter == 1:
+                lock_file.unlink()
+                for folder in new_folders:
+                    folder.rmdir()
+        lock.release()
+
+
+def reserved_file(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+    """Keep other processes from reserving a file meanwhile."""
+    target = Path(path).resolve()
+    return _locked(target.with_name(f".{target.name}.lock"), path)
+
+
+def reserved_folder(folder: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+    """Keep other processes from reserving a folder meanwhile."""
+    return _locked(Path(folder, ".lock"), folder)
+
+
+@contextlib.contextmanager
+def new_file(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Reserve a name that no file has yet. An unwritable folder shows before the work is done."""
+    with reserved_file(path):
+        if Path(path).exists():
+            raise TakenError(f"{path} exists; choose another name")
+        yield
 
 
 def read_header(path: Any, agent: str = "", version: float = math.inf) -> dict[str, Any]:
@@ -77,25 +136,47 @@ def read_header(path: Any, agent: str = "", version: float = math.inf) -> dict[s
     return header
 
 
-def claim_folder(folder: str | os.PathLike[str], name: str, settings: dict[str, Any]) -> Path:
-    """Make a folder for results, marked by the JSON file `name`; or find it marked the same way."""
-    folder, settings = Path(folder), json.loads(json.dumps(settings))
+def write_json(path: str | os.PathLike[str], contents: Any) -> None:
+    """Write JSON that people can read too."""
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(contents, indent=1) + "\n", encoding="utf-8")
+
+
+def unusable(folder: str | os.PathLike[str], reason: object) -> ValueError:
+    """Return the error for a folder that cannot take these results."""
+    return ValueError(f"cannot write results to {folder}: {reason}; choose another folder")
+
+
+def read_marker(folder: str | os.PathLike[str], name: str, version: int) -> dict[str, Any] | None:
+    """Return the JSON file that marks a folder of results, or None if the folder is free."""
+    folder = Path(folder)
     try:
-        if (folder / name).exists():
-            found = json.loads((folder / name).read_text(encoding="utf-8-sig"))
-            if found.get("format", 0) > settings["format"]:
-                raise ValueError(f"it has format {found['format']}; upgrade gym-options")
-            if changed := [key for key in settings if found.get(key) != settings[key]]:
-                raise ValueError(f"it holds other results (they differ in {', '.join(changed)})")
-        elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise ValueError("it holds other results or files")
-        with replacing(folder / name) as scratch:
-            scratch.write_text(json.dumps(settings, indent=1) + "\n", encoding="utf-8")
-    except (OSError, ValueError, AttributeError) as error:
-        raise ValueError(
-            f"cannot write results to {folder}: {error}; choose another folder"
-        ) from None
-    return folder
+        if not (folder / name).exists():
+            if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+                raise ValueError("it holds other results or files")
+            return None
+        found = json.loads((folder / name).read_text(encoding="utf-8-sig"))
+        if found.get("format", 0) > version:
+            raise ValueError(f"it has format {found['format']}; upgrade gym-options")
+    except (OSError, ValueError, AttributeError, TypeError) as error:
+        raise unusable(folder, error) from None
+    return dict(found)
+
+
+def check_same(folder: str | os.PathLike[str], found: Any, wanted: dict[str, Any]) -> None:
+    """Refuse a folder whose marker differs in any key of `wanted`."""
+    wanted = json.loads(json.dumps(wanted))
+    if changed := [key for key in wanted if found.get(key) != wanted[key]]:
+        raise unusable(folder, f"it holds other results (they differ in {', '.join(changed)})")
+
+
+def claim_folder(folder: str | os.PathLike[str], name: str, settings: dict[str, Any]) -> Path:
+    """Mark a reserved folder for results by the JSON file `name`, or find it marked the same."""
+    if (found := read_marker(folder, name, settings["format"])) is None:
+        write_json(Path(folder, name), settings)
+    else:
+        check_same(folder, found, settings)
+    return Path(folder)
 
 
 def write_csv(

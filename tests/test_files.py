@@ -32,6 +32,7 @@ def test_format_1_opens_and_goes_on(kind, name):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*from an earlier gym-options")
 def test_sweep_format_1_resumes(tmp_path):
     shutil.copytree(FIXTURES / "sweep-1", tmp_path / "sweep")
     before = {path: path.read_bytes() for path in tmp_path.glob("sweep/runs/*")}
@@ -102,3 +103,12 @@ model.save({name!r})
     )
     assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
     assert status < 0 or len(list(tmp_path.iterdir())) == 1
+
+
+@both
+def test_a_name_that_fits_two_files_is_refused(kind, name, tmp_path):
+    shutil.copy(FIXTURES / "agent-1.npz", tmp_path / "m.npz")
+    shutil.copy(FIXTURES / "model-1.zip", tmp_path / "m.zip")
+    with pytest.raises(ValueError, match=r"ambiguous.*m\.zip and .*m\.npz"):
+        getattr(agents, kind).load(tmp_path / "m")
+    assert getattr(agents, kind).load(tmp_path / f"m{Path(name).suffix}").num_timesteps

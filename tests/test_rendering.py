@@ -64,7 +64,7 @@ def test_record_keeps_every_primitive_frame(name, tmp_path):
         gym.make("GridWorld-v0", layout="S....G", render_mode="rgb_array"),
         [Option(lambda s: 3, lambda s: 0)],
     )
-    assert len(record(SMDPDQN("MlpPolicy", env), env, tmp_path / name)[0]) == 1
+    assert len(record(SMDPDQN("MlpPolicy", env), env, tmp_path / name)[0]) == 5
     assert len(iio.imread(tmp_path / name)) == 6
 
 

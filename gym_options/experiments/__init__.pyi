@@ -1,9 +1,10 @@
+from .accounting import AsTask as AsTask
 from .episodes import Episode as Episode
-from .episodes import Score as Score
-from .episodes import record as record
 from .episodes import run_episode as run_episode
-from .episodes import score as score
 from .papers import reproduce as reproduce
+from .recording import record as record
 from .results import Curve as Curve
 from .results import SweepResult as SweepResult
+from .scoring import Score as Score
+from .scoring import score as score
 from .sweeps import sweep as sweep

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import gymnasium as gym
 
 from gym_options import planning
+from gym_options._files import TakenError, new_file
 from gym_options.agents import OptionCritic
 from gym_options.envs.rendering.viewer import has_display
-from gym_options.experiments.episodes import record, run_episode, score
+from gym_options.experiments.episodes import run_episode
+from gym_options.experiments.recording import record
+from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
 
 
@@ -36,8 +42,18 @@ def demo(
             for episode in range(episodes):
                 run_episode(model, env, seed + episode)
             return
-        path, copies = gif, 1
-        while path.exists():
-            path = gif.with_stem(f"{gif.stem}-{(copies := copies + 1)}")
-        record(model, env, path, episodes, seed)
+        with _free_name(gif) as path:
+            record(model, env, path, episodes, seed)
         print(f"There is no display, so the episodes are in {path.resolve()}")
+
+
+@contextlib.contextmanager
+def _free_name(wanted: Path) -> Iterator[Path]:
+    """Reserve `wanted`, or else the first of NAME-2, NAME-3, ... that is free."""
+    with contextlib.ExitStack() as stack:
+        for copy in itertools.count(1):
+            path = wanted if copy == 1 else wanted.with_stem(f"{wanted.stem}-{copy}")
+            with contextlib.suppress(TakenError):
+                stack.enter_context(new_file(path))
+                break
+        yield path

@@ -1,0 +1,230 @@
+"""A model playing an env: the loop under `score`, `run_episode` and `record`."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_options import _checks as check
+from gym_options._running import OptionState, show_option
+from gym_options.experiments.accounting import Ledger, Steps, ledger_of, option_wrapper
+from gym_options.experiments.layers import beside_each_copy, derives_from, has_copies, layers
+from gym_options.experiments.stepping import Stepper, stepper_for
+from gym_options.experiments.undisturbed import (
+    env_kept,
+    is_vec_normalize,
+    model_kept,
+    next_seed,
+    trains_on,
+)
+from gym_options.wrappers import AugmentedStateWrapper
+
+ENDLESS_DECISIONS, ENDLESS_STEPS = 50_000, 1_000_000
+"""With no time limit, an episode is taken to be endless after this many calls of `predict` or this
+many primitive steps. An Atari game has at most 27,000 and 108,000."""
+
+
+class Turn(NamedTuple):
+    """What one call of `predict` led to. All but `steps` have an entry for each copy of the env."""
+
+    steps: Steps
+    over: NDArray[np.bool_]
+    """The episode has ended."""
+    cut: NDArray[np.bool_]
+    """It has not, but it is at `max_steps` or is taken to be endless."""
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+
+
+class _Facts:
+    """What a player must know of a single env, or of a native vector env."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def n_options(self) -> int:
+        """How many options a wrapper runs; 0 if there is no such wrapper."""
+        wrapper = option_wrapper(self._env)
+        if isinstance(wrapper, AugmentedStateWrapper):
+            return wrapper.n_options
+        return 0 if wrapper is None else len(wrapper.options)
+
+    def has_time_limit(self) -> bool:
+        if derives_from(self._env, "gym_options", "NativeVectorEnv"):
+            return bool(self._env._limit < 2**62)
+        return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers(self._env))
+
+    def action_masks(self) -> Any:
+        owner = next((x for x in layers(self._env) if hasattr(x, "action_masks")), None)
+        return None if owner is None else owner.action_masks()
+
+    def close(self) -> None:
+        pass
+
+
+def _normaliser(model: Any, env: Any) -> Callable[[Any], Any]:
+    """Return what lets a model that was trained under `VecNormalize` see `env` as it saw its own.
+
+    The env's normalisers must be frozen already: a guard then undoes the loan of statistics.
+    """
+    trained = getattr(model, "get_vec_normalize_env", lambda: None)()
+    if trained is None or not trained.norm_obs:
+        return lambda observations: observations
+    present = next((x for x in layers(env) if is_vec_normalize(x) and x.norm_obs), None)
+    space = getattr(present or env, "observation_space", None)
+    if isinstance(env, gym.vector.VectorEnv):
+        space = env.single_observation_space
+    if getattr(space, "shape", None) != trained.observation_space.shape:
+        raise ValueError(
+            f"the model was trained under a VecNormalize of {trained.observation_space}, which "
+            f"does not fit {space}; put a VecNormalize at the same depth of env"
+        )
+    if present is None:
+        return trained.normalize_obs
+    if _seen_by(present) < _seen_by(trained):
+        present.obs_rms = trained.obs_rms
+    return lambda observations: observations
+
+
+def _seen_by(normaliser: Any) -> float:
+    statistics = normaliser.obs_rms
+    parts = statistics.values() if isinstance(statistics, dict) else [statistics]
+    return float(max(part.count for part in parts))
+
+
+class Game:
+    """Lets a model act in an env, and keeps the account. `playing` makes one."""
+
+    def __init__(
+        self,
+        model: Any,
+        stepper: Stepper,
+        ledger: Ledger,
+        facts: Callable[[str], Any],
+        *,
+        seed: int | None,
+        deterministic: bool,
+        max_steps: int | None,
+        endless: int,
+    ) -> None:
+        self._model, self._stepper, self._ledger, self._facts = model, stepper, ledger, facts
+        self._seed, self._deterministic, self._max_steps = seed, deterministic, max_steps
+        self._normalise = _normaliser(model, stepper.env)
+        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        self._wrapper_options = max(facts("n_options"))
+        self._most_steps = self._most_decisions = np.inf
+        if max_steps is not None:
+            self._most_steps, self._most_decisions = max_steps, max(max_steps, endless)
+        elif not all(facts("has_time_limit")):
+            self._most_steps, self._most_decisions = ENDLESS_STEPS, endless
+        self.n_envs = stepper.n_envs
+        self._state: Any = None
+
+    @property
+    def n_options(self) -> int:
+        """How many options a wrapper or the model has; 0 if there are none, or it is unknown."""
+        if self._wrapper_options or not isinstance(self._state, OptionState):
+            return int(self._wrapper_options)
+        owners = self._model, getattr(self._model, "policy", None)
+        return max(getattr(x, name, 0) for x in owners for name in ("n_options", "n_choices"))
+
+    def reset(self) -> None:
+        """Start an episode in every copy. Only the first call seeds the env."""
+        self._stepper.reset(self._seed)
+        self._ledger.clear()
+        self._seed, self._decisions = None, np.zeros(self.n_envs, np.int64)
+
+    def _masks(self) -> dict[str, Any]:
+        masks = self._facts("action_masks") if self._takes_masks else [None]
+        if masks[0] is None:
+            return {}
+        rows = np.array(masks, bool).reshape(self.n_envs, -1)
+        rows[self._stepper.idle] = True
+        return {"action_masks": rows[0] if isinstance(self._stepper.env, gym.Env) else rows}
+
+    def step(self) -> Turn:
+        """Take one step of the outermost env. Copies whose episodes are over start anew."""
+        stepper, ledger = self._stepper, self._ledger
+        actions, self._state = self._model.predict(
+            self._normalise(stepper.observe()),
+            state=self._state,
+            episode_start=stepper.starts,
+            deterministic=self._deterministic,
+            **self._masks(),
+        )
+        own = isinstance(self._state, OptionState) and not self._wrapper_options
+        if own and isinstance(stepper.env, gym.Env):
+            show_option(stepper.env, int(self._state.option[0]), bool(self._state.switched[0]))
+        steps, over = ledger.update(stepper.step(actions), self._max_steps)
+        if own:
+            steps = _taken_by(self._state, steps)
+        self._decisions += 1
+        cut = (ledger.lengths >= self._most_steps) | (self._decisions >= self._most_decisions)
+        turn = Turn(steps, over, cut & ~over, ledger.returns.copy(), ledger.lengths.copy())
+        if np.count_nonzero(over):
+            ledger.clear(over)
+            self._decisions[over] = 0
+        return turn
+
+
+def _taken_by(state: OptionState, steps: Steps) -> Steps:
+    """Credit steps to the model's options. Under a frame skip, only the first can be a switch."""
+    switched = state.switched[steps.copy]
+    if len(switched) > 1:
+        order, first = np.arange(len(switched)), np.full(len(state.option), len(switched))
+        np.minimum.at(first, steps.copy, order)
+        switched &= order == first[steps.copy]
+    return Steps(steps.copy, steps.reward, state.option[steps.copy], switched)
+
+
+@contextlib.contextmanager
+def playing(
+    model: Any,
+    env: Any,
+    *,
+    seed: int | None,
+    deterministic: bool,
+    max_steps: int | None,
+    batched: bool = False,
+    endless: int = ENDLESS_DECISIONS,
+) -> Iterator[Game]:
+    """Set up a `Game`, and afterwards leave the model and its training as they were.
+
+    Args:
+        model: anything with SB3's `predict`.
+        env: a single env, a Gymnasium vector env or an SB3 `VecEnv`.
+        seed: fixes the env and the model's choices.
+        deterministic: is passed to `predict`.
+        max_steps: cut episodes at this many primitive steps.
+        batched: show a single env's observations in batches of one.
+        endless: the calls of `predict` after which an episode with no time limit is cut.
+    """
+    max_steps = None if max_steps is None else check.integer("max_steps", max_steps)
+    # The compiled agents take Tuple and Dict observations only one at a time.
+    stepper = stepper_for(env, batched and not derives_from(model, "gym_options", "Agent"))
+    choices = next_seed(env) if seed is None else check.integer("seed", seed, 0)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(env_kept(model, env))
+        stack.enter_context(model_kept(model, choices))
+        if has_copies(env):
+            facts = stack.enter_context(beside_each_copy(env, _Facts))
+        else:
+            native = _Facts(layers(env)[-1])
+            facts = lambda name: [getattr(native, name)()]  # noqa: E731
+        yield Game(
+            model,
+            stepper,
+            stack.enter_context(ledger_of(env)),
+            facts,
+            # An env that is put back afterwards would else play the same episodes at each call.
+            seed=choices if seed is not None or trains_on(model, env) else None,
+            deterministic=deterministic,
+            max_steps=max_steps,
+            endless=endless,
+        )

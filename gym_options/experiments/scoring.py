@@ -1,0 +1,112 @@
+"""Scoring a model over many episodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_options import _checks as check
+from gym_options.experiments.accounting import NO_OPTION, Steps
+from gym_options.experiments.playing import playing
+
+
+@dataclass(frozen=True)
+class Score:
+    """True returns and primitive steps of some episodes, and how they used options."""
+
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    mean_duration: float
+    """Primitive steps for each choice of an option; 1 without options."""
+    usage: NDArray[np.float64]
+    """Each option's share of the steps; empty without options."""
+    n_cut: int = 0
+    """How many of the episodes were cut at `max_steps`."""
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def mean_length(self) -> float:
+        return float(self.lengths.mean())
+
+
+class _OptionTally:
+    """Running counts of primitive steps, from which `Score`'s measures of options follow."""
+
+    def __init__(self) -> None:
+        self._steps, self._switches = np.zeros(0, np.int64), 0
+
+    def add(self, steps: Steps) -> None:
+        counts = np.bincount(steps.option[steps.option != NO_OPTION], minlength=len(self._steps))
+        counts[: len(self._steps)] += self._steps
+        self._steps = counts
+        self._switches += int(np.count_nonzero(steps.switched))
+
+    def measures(self, n_options: int) -> dict[str, Any]:
+        """Return fields of `Score`."""
+        total = int(self._steps.sum())
+        return {
+            "mean_duration": total / self._switches if self._switches else 1.0,
+            "usage": np.pad(self._steps, (0, max(n_options - len(self._steps), 0))) / max(total, 1),
+        }
+
+
+def score(
+    model: Any,
+    env: Any,
+    episodes: int = 100,
+    deterministic: bool = False,
+    seed: int | None = None,
+    *,
+    max_steps: int | None = None,
+) -> Score:
+    """Play episodes, and leave the model, its normalisers and its training as they were.
+
+    Args:
+        model: anything with SB3's `predict`.
+        env: one env, or a Gymnasium or SB3 vector env, whose copies share the episodes evenly.
+        episodes: how many to play.
+        deterministic: take the likeliest choices.
+        seed: fixes the env and the model's choices.
+        max_steps: cut episodes at this many primitive steps. Without it, an episode that seems
+            endless, in an env with no time limit, raises a ValueError.
+
+    Returns:
+        The returns and steps of the env under all wrappers, and the use of options.
+    """
+    episodes = check.integer("episodes", episodes)
+    returns, lengths, n_cut, tally = [], [], 0, _OptionTally()
+    with playing(
+        model, env, seed=seed, deterministic=deterministic, max_steps=max_steps, batched=True
+    ) as game:
+        # Fixed shares, since the first episodes to finish would be the short ones.
+        left = (episodes + np.arange(game.n_envs)) // game.n_envs
+        while left.any():
+            game.reset()  # Not every vector env can restart one copy, so those that are cut wait.
+            counted = left > 0
+            while counted.any():
+                turn = game.step()
+                tally.add(turn.steps.where(counted[turn.steps.copy]))
+                if not (finished := counted & (turn.over | turn.cut)).any():
+                    continue
+                n_cut += int(np.count_nonzero(cut := counted & turn.cut))
+                if n_cut and max_steps is None:
+                    raise ValueError(
+                        f"an episode has not ended after {turn.lengths[cut].max():,} steps, and "
+                        "env has no time limit; give it max_episode_steps, or pass max_steps"
+                    )
+                returns.append(turn.returns[finished])
+                lengths.append(turn.lengths[finished])
+                left -= finished
+                counted &= (left > 0) & ~cut
+        return Score(
+            returns=np.concatenate(returns),
+            lengths=np.concatenate(lengths),
+            n_cut=n_cut,
+            **tally.measures(game.n_options),
+        )
