@@ -33,6 +33,7 @@ __all__ = [
 
 MAX_POINTS = 4000
 """Longer curves and timelines are thinned to about this many points."""
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -47,22 +48,29 @@ def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], **place: Any
     """Names stay text: no mathematics, and none dropped for a leading underscore."""
     legend = ax.legend(handles, ["-"] * len(handles), frameon=False, **place)
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=str(name), parse_math=False)
+        text.set(text=str(name), **_AS_TEXT)
 
 
 def learning_curves(
     curves: Any, ax: Axes | None = None, *, series: str = "returns", smooth: int = 1, unit: int = 1
 ) -> Axes:
-    """Draw means with confidence bands, from a `SweepResult` or a dict of its `Curve`s.
+    """Draw means with confidence bands.
 
-    `smooth` averages that many neighbouring points, and `unit` is the x distance between points.
+    Args:
+        curves: a `SweepResult`, or a dict of its `Curve`s by name.
+        ax: where to draw; by default, on a new figure.
+        series: which series of a `SweepResult` to draw.
+        smooth: average this many neighbouring points.
+        unit: the x distance between points.
+
+    Returns:
+        The axes.
     """
     ax, lines = _axes(ax), []
     if not isinstance(curves, Mapping):
         curves = curves.curves(series)
-        ax.set(
-            xlabel="episode", ylabel={"returns": "return", "lengths": "steps"}.get(series, series)
-        )
+        ax.set_xlabel("episode")
+        ax.set_ylabel({"returns": "return", "lengths": "steps"}.get(series, series), **_AS_TEXT)
     for i, curve in enumerate(curves.values()):
         table = np.vstack([unit * np.arange(len(curve[0])), *curve])
         width = max(check.integer("smooth", smooth), table.shape[1] // MAX_POINTS)
@@ -154,7 +162,7 @@ def value_map(
         image[~layout.walls] = np.reshape(values, (len(layout.cells), -1)).max(axis=1)
     shown = ax.imshow(image, **{"cmap": "viridis", "interpolation": "nearest", **style})
     if label is not None:
-        ax.figure.colorbar(shown, ax=ax, shrink=0.8).set_label(label, parse_math=False)
+        ax.figure.colorbar(shown, ax=ax, shrink=0.8).set_label(label, **_AS_TEXT)
     return _world(env, ax, colours=False)
 
 

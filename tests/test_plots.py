@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from gym_options import plots
 from gym_options._palette import PALETTE
-from gym_options.experiments import Curve, Episode
+from gym_options.experiments import Curve, Episode, SweepResult
 from gym_options.options import TabularOptions
 from tests.helpers import room
 
@@ -80,3 +80,8 @@ def test_densities_peak_at_the_terminations(ax):
         .vertices
     )
     assert outline[outline[:, 1].argmax(), 0] == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_series_name_stays_text(ax):
+    result = SweepResult({"$x^": {0: {"$x_{$": np.arange(3)}}})
+    assert plots.learning_curves(result, ax, series="$x_{$").get_ylabel() == "$x_{$"

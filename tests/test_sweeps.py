@@ -4,12 +4,16 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import stats
+from stable_baselines3 import A2C
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from gym_options.agents import QLearning
+from gym_options.agents import A2OC, QLearning
 from gym_options.experiments import sweep
+from gym_options.wrappers import AugmentedStateWrapper
 
 SMALL = {"env": "GridWorld-v0", "total_episodes": 6, "seeds": 3, "n_jobs": 1, "progress_bar": False}
 
@@ -133,3 +137,43 @@ def test_bad_input_writes_nothing(tmp_path):
         with pytest.raises(ValueError, match=message):
             sweep(agents, settings=settings, out=tmp_path / out, **SMALL)
     assert sorted(tmp_path.rglob("*")) == before
+
+
+FOUR = {"layout": "S.....G", "step_reward": -2, "max_episode_steps": 4}
+
+
+def costly():
+    """Each episode has four steps that pay -2, whatever the wrappers make of them."""
+    env = gym.make("GridWorld-v0", **FOUR)
+    return gym.wrappers.NormalizeReward(gym.wrappers.TransformReward(env, lambda r: r + 5))
+
+
+def on_its_own_vector_env(env, seed):
+    envs = VecNormalize(DummyVecEnv([costly] * 2), norm_obs=False)
+    return A2C("MlpPolicy", envs, seed=seed)
+
+
+def test_series_are_true_returns_and_primitive_steps_for_every_kind_of_agent():
+    kinds = {
+        "stepped": "QLearning",
+        "compiled": lambda env, seed: QLearning(env.env.env, seed=seed),
+        "own": Wanderer,
+        "options": "SMDPPPO",
+        "augmented": lambda env, seed: A2C("MultiInputPolicy", AugmentedStateWrapper(env, 2, 1.0)),
+        "vector": on_its_own_vector_env,
+        "native": lambda env, seed: A2OC("MlpPolicy", gym.make_vec("GridWorld-v0", 2, **FOUR)),
+    }
+    settings = {"options": {"options": "random"}}
+    result = sweep(kinds, settings=settings, **{**SMALL, "env": costly, "seeds": 1})
+    for name in kinds:
+        assert result.runs[name][0]["returns"].tolist() == [-8] * 6, name
+        assert result.runs[name][0]["lengths"].tolist() == [4] * 6, name
+
+
+def test_series_are_wide_copies():
+    result = sweep("QLearning", **SMALL)
+    run = result.runs["QLearning"][0]
+    result.series("QLearning")[0][:] = 7
+    assert run["returns"].tolist() == [1] * 6
+    for view in run, dict(run), dict(run.items()), run.copy():
+        assert (view["lengths"].dtype, view.get("returns").dtype) == (np.int64, np.float64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,8 @@ from gym_options import agents
 from gym_options.mdp import FiniteMDP
 
 STOCK = {"ppo": "PPO", "a2c": "A2C", "dqn": "DQN"}
+MAP_SUFFIXES = ".txt", ".map", ".csv", ".tsv"
+"""A missing file with one of these is reported as that, not as an unknown id."""
 OPTION_SETS = ("primitive", "hallway", "random", "eigen", "bottleneck")
 
 
@@ -37,12 +40,15 @@ def agent_class(name: str) -> Any:
 
 def resolve_env(env: str, settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Turn a Gymnasium id or a map file into an id and settings that need no file."""
-    if not Path(env).is_file() and not env.lower().endswith(".txt"):
+    is_file = os.path.isfile(os.path.expanduser(env))
+    if env in gym.registry or not (is_file or env.lower().endswith(MAP_SUFFIXES)):
         return env, settings
+    if "layout" in settings:
+        raise ValueError(f"the env {env} is a map already; leave out the setting layout")
     from gym_options.envs.layout import map_lines
 
     lines = list(map_lines(Path(env)))
-    is_plan = any("*" in line for line in lines) and any("+" in line for line in lines)
+    is_plan = "legend" not in settings and {"*", "+"} <= set("".join(lines))
     return "ColoredRooms-v0" if is_plan else "GridWorld-v0", {**settings, "layout": lines}
 
 

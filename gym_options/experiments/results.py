@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,10 +13,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options._files import replacing, write_csv
+from gym_options._files import read_marker, replacing, write_csv
+
+MARKER, FORMAT_VERSION = "sweep.json", 2
 
 Run = dict[str, NDArray[Any]]
 """The series that one run measured, by name."""
+
+
+class Series(dict[str, NDArray[Any]]):
+    """A `Run` that is kept in small types, and hands out copies in which sums cannot overflow.
+
+    Whole "lengths" come as int64, and all else as float64.
+    """
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        kept = super().__getitem__(name)
+        whole = name == "lengths" and (kept.dtype.kind == "i" or (kept.round() == kept).all())
+        return kept.astype(np.int64 if whole else np.float64)
+
+    def __iter__(self) -> Iterator[str]:
+        """With its own, `dict(run)` and `run.copy()` too go through `__getitem__`."""
+        return super().__iter__()
+
+    get, items, values = Mapping.get, Mapping.items, Mapping.values  # type: ignore[assignment]
 
 
 class Curve(NamedTuple):
@@ -52,8 +72,8 @@ def write_curves(
 
 
 def compact(series: Any) -> NDArray[Any]:
-    """Return a series in the smallest type that loses nothing."""
-    values = np.asarray(series, dtype=float).ravel()
+    """Return a copy of a series in the smallest type that loses nothing."""
+    values = np.array(series, dtype=float).ravel()
     with np.errstate(invalid="ignore", over="ignore"):
         for kind in (np.int8, np.int16, np.float32):
             if ((small := values.astype(kind)) == values).all():
@@ -85,6 +105,12 @@ def read_block(path: Path) -> dict[int, Run]:
     return {seed: {name: series[name][i] for name in names} for i, seed in enumerate(seeds)}
 
 
+def read_runs(folder: Path, agent: int) -> dict[int, Run]:
+    """Load all runs of the agent at this place in a sweep's list."""
+    blocks = map(read_block, sorted(folder.glob(f"runs/{agent}-*.npz")))
+    return {seed: run for block in blocks for seed, run in block.items()}
+
+
 class Failure(NamedTuple):
     """A run that raised an error."""
 
@@ -100,8 +126,38 @@ class SweepResult:
     runs: dict[str, dict[int, Run]]
     failures: list[Failure] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.runs = {
+            agent: {seed: Series(runs[seed]) for seed in sorted(runs)}
+            for agent, runs in self.runs.items()
+        }
+
+    @classmethod
+    def load(cls, folder: str | Path) -> SweepResult:
+        """Read a sweep's finished runs, whatever has changed since.
+
+        Args:
+            folder: the `out` of a sweep.
+
+        Returns:
+            The runs. Failures are not saved.
+        """
+        if not Path(folder, MARKER).is_file():
+            raise ValueError(f"{folder} is not a sweep's folder: it has no {MARKER}")
+        marker = read_marker(folder, MARKER, FORMAT_VERSION) or {}
+        names = [name for name, _ in marker["agents"]]
+        return cls({name: read_runs(Path(folder), i) for i, name in enumerate(names)})
+
     def series(self, agent: str, name: str = "returns") -> list[NDArray[Any]]:
-        """Return one series of each run, in the order of the seeds."""
+        """Return one series of each run, in the order of the seeds.
+
+        Args:
+            agent: a key of `runs`.
+            name: which series.
+
+        Returns:
+            Copies, in float64; "lengths" are in int64.
+        """
         runs = self.runs[check.choice("agent", agent, self.runs)]
         return [runs[seed][check.choice("the series", name, runs[seed])] for seed in sorted(runs)]
 

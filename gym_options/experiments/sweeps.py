@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
-import inspect
 import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -14,60 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import joblib
 import numpy as np
 from tqdm.auto import tqdm
 
 from gym_options import _checks as check
-from gym_options._files import claim_folder
+from gym_options._files import reserved_folder
 from gym_options.experiments.catalog import agent_class, make_env, resolve_env
-from gym_options.experiments.results import Failure, SweepResult, read_block, write_block
-from gym_options.experiments.runs import Job, run_block
+from gym_options.experiments.results import Failure, Run, SweepResult
+from gym_options.experiments.runs import Job
+from gym_options.experiments.sweep_folder import SweepFolder
+from gym_options.experiments.workers import Workers, check_workers
 
-FORMAT_VERSION = 1
 MAX_RUNS = 10**6
-
-
-def describe(value: Any, depth: int = 8) -> Any:
-    """Return JSON that changes when a setting, a table or a user's code does."""
-    inner = functools.partial(describe, depth=depth - 1)
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, np.ndarray):
-        return f"array {value.shape} {hashlib.sha256(value.tobytes()).hexdigest()[:12]}"
-    if isinstance(value, Path) or not depth:
-        return str(value) if depth else type(value).__name__
-    if isinstance(value, Mapping):
-        return {str(key): inner(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [inner(item) for item in value]
-    if isinstance(value, functools.partial):
-        return inner([value.func, value.args, value.keywords])
-    if inspect.isclass(value) or inspect.isroutine(value):
-        name, source = value.__qualname__, ""
-        if str(value.__module__).startswith("gym_options."):
-            return name
-        with contextlib.suppress(OSError, TypeError):  # Not all code has a source file.
-            source = hashlib.sha256(inspect.getsource(value).strip().encode()).hexdigest()[:12]
-        if not inspect.isfunction(value):
-            return [name, source]
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        plain = {
-            n: x
-            for n in value.__code__.co_names
-            if isinstance(x := value.__globals__.get(n), str | int | float)
-        }
-        return [
-            name,
-            source,
-            inner([cells, value.__defaults__, plain]),
-        ]
-    public = {
-        key: item for key, item in getattr(value, "__dict__", {}).items() if not key.startswith("_")
-    }
-    return [type(value).__name__, inner(public)]
 
 
 def _named(agents: Any) -> dict[str, Any]:
@@ -107,19 +63,16 @@ def _variants(
             yield f"{name} ({', '.join(shown)})" if shown else name, kind, chosen
 
 
-def check_workers(n_jobs: int, backend: str | None) -> None:
-    """Check where runs are to go, and make Ray known to joblib if it is there."""
-    check.choice("backend", backend, dict.fromkeys([None, "ray", *joblib.parallel.BACKENDS]))
-    if check.integer("n_jobs", n_jobs, -1) == 0:
-        raise ValueError("n_jobs must be -1 (all cores) or at least 1, got 0")
-    if backend == "ray":
-        try:
-            from ray.util.joblib import register_ray
-        except ImportError:
-            raise ValueError(
-                "backend='ray' needs Ray: install this package's cluster extra"
-            ) from None
-        register_ray()
+def _env_maker(env: Any, settings: dict[str, Any]) -> Callable[[], Any]:
+    if isinstance(env, str):
+        env_id, settings = resolve_env(env, settings)
+        foreign = env_id in gym.registry and "gym_options" not in str(gym.spec(env_id).entry_point)
+        return functools.partial(make_env, gym.spec(env_id) if foreign else env_id, **settings)
+    if not callable(env):
+        raise ValueError(
+            f"env must be an id, a map file or a function that makes an env, got {env!r}"
+        )
+    return functools.partial(env, **settings)
 
 
 def sweep(
@@ -142,12 +95,23 @@ def sweep(
     Args:
         agents: names, classes or factories `(env, seed=, **settings)`, in a list or by name in a
             dict. What a factory returns needs only `learn(total_timesteps)`.
-        env: a Gymnasium id, a map file or a function that makes an env; it gets `env_settings`.
+        env: a Gymnasium id, a map file or a function that makes an env.
         settings: a list is swept, and any other value is fixed. Settings under an agent's name
             apply to that agent alone.
+        seeds: how many, or which.
+        total_timesteps: what each run's `learn` is given.
+        total_episodes: end each run after this many episodes.
+        env_settings: keyword arguments for the env.
         train: replaces `learn`: it gets the agent and returns the series to keep, by name.
-        out: a folder for finished runs. Calling again with it runs only what is missing.
+        out: a folder for finished runs. Calling again with it runs only what is missing, or raises
+            a ValueError if the experiment has changed.
+        n_jobs: worker processes; -1 is one for each core, and 1 is this process.
         backend: a joblib backend, or "ray" (with the `cluster` extra).
+        progress_bar: show one.
+
+    Returns:
+        Each run's series. Without `train`, they are its episodes' true "returns" and their
+        "lengths" in primitive steps, as `score` counts them.
     """
     budget: dict[str, Any] = {"total_timesteps": total_timesteps, "total_episodes": total_episodes}
     budget = {
@@ -161,19 +125,7 @@ def sweep(
     seeds = sorted({check.integer("each seed", seed, 0, 2**32 - 1) for seed in seeds})
     check.integer("the number of seeds", len(seeds))
     check_workers(n_jobs, backend)
-    if isinstance(env, str):
-        env_id, env_settings = resolve_env(env, env_settings or {})
-        if env_id in gym.registry and "gym_options" not in str(gym.spec(env_id).entry_point):
-            env = functools.partial(
-                make_env, gym.spec(env_id)
-            )  # Workers may lack the registration.
-        else:
-            env = functools.partial(make_env, env_id)
-    elif not callable(env):
-        raise ValueError(
-            f"env must be an id, a map file or a function that makes an env, got {env!r}"
-        )
-    maker = functools.partial(env, **env_settings or {})
+    maker = _env_maker(env, env_settings or {})
     variants = list(_variants(_named(agents), settings or {}))
     jobs = {
         name: Job(kind, chosen, maker, train=train, **budget) for name, kind, chosen in variants
@@ -181,66 +133,46 @@ def sweep(
     if len(jobs) < len(variants):
         raise ValueError("settings list the same value twice")
     check.integer("the number of runs", len(jobs) * len(seeds), 1, MAX_RUNS)
-    for job in jobs.values():
-        job.check(seeds[0])
-
-    result = SweepResult({name: {} for name in jobs})
-    index = {name: i for i, name in enumerate(jobs)}
-    if out is not None:
-        described = [[name, describe([job.kind, job.settings])] for name, job in jobs.items()]
-        manifest = {
-            "format": FORMAT_VERSION,
-            "agents": described,
-            "env": describe(maker),
-            "train": describe(train),
-            **budget,
-        }
-        out = claim_folder(out, "sweep.json", manifest)
-        for name, runs in result.runs.items():
-            for path in sorted(out.glob(f"runs/{index[name]}-*.npz")):
-                runs |= read_block(path)
-            result.runs[name] = {seed: runs[seed] for seed in seeds if seed in runs}
-
-    size = min(max(len(seeds) // 32, 1), 50)  # Many seeds mean short runs, which travel in blocks.
-    missing = {
-        name: [seed for seed in seeds if seed not in runs] for name, runs in result.runs.items()
-    }
-    blocks = [
-        (name, jobs[name], todo[i : i + size])
-        for i in range(0, len(seeds), size)
-        for name, todo in missing.items()
-        if todo[i:]
-    ]
-    total, left = len(jobs) * len(seeds), sum(map(len, missing.values()))
-    with tqdm(total=total, initial=total - left, unit="run", disable=not progress_bar) as bar:
-        for name, runs, failures in _finished(blocks, n_jobs, backend):
-            if out is not None and runs:
-                write_block(Path(out) / "runs" / f"{index[name]}-{min(runs)}.npz", runs)
-            result.runs[name] |= runs
-            result.failures += [Failure(name, seed, trace) for seed, trace in failures.items()]
-            bar.update(len(runs) + len(failures))
-    result.runs = {name: dict(sorted(runs.items())) for name, runs in result.runs.items()}
-    result.failures.sort()
+    with contextlib.ExitStack() as stack:
+        if out is not None:
+            stack.enter_context(reserved_folder(out))
+        workers = stack.enter_context(
+            Workers(jobs, seeds[0], n_jobs, backend, watch_files=out is not None)
+        )
+        folder = None if out is None else SweepFolder(Path(out), workers)
+        result = _run_missing(workers, folder, seeds, progress_bar)
     if result.failures:
         name, seed, trace = result.failures[0]
         warnings.warn(
-            f"{len(result.failures)} of {total} runs failed; the first is {name} with seed {seed}: "
-            f"{trace.strip().splitlines()[-1]}",
+            f"{len(result.failures)} of {len(jobs) * len(seeds)} runs failed; the first is {name} "
+            f"with seed {seed}: {trace.strip().splitlines()[-1]}",
             stacklevel=2,
         )
     return result
 
 
-def _finished(blocks: list[Any], n_jobs: int, backend: str | None) -> Iterable[Any]:
-    """Yield blocks' results as they come. Ray's backend cannot stream, so it gets them in waves."""
-    tasks = [joblib.delayed(run_block)(*block) for block in blocks]
-    if not tasks:
-        return
-    with joblib.parallel_config(backend) if backend else contextlib.nullcontext():
-        if joblib.parallel.get_active_backend()[0].supports_return_generator:
-            yield from joblib.Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(tasks)
-            return
-        wave = 4 * joblib.effective_n_jobs(n_jobs)
-        with joblib.Parallel(n_jobs, batch_size=1) as parallel:
-            for first in range(0, len(tasks), wave):
-                yield from parallel(tasks[first : first + wave])
+def _run_missing(
+    workers: Workers, folder: SweepFolder | None, seeds: list[int], progress_bar: bool
+) -> SweepResult:
+    runs: dict[str, dict[int, Run]] = {}
+    missing, failures = {}, []
+    for name in workers.jobs:
+        saved = {} if folder is None else folder.runs[name]
+        runs[name] = {seed: saved[seed] for seed in seeds if seed in saved}
+        missing[name] = [seed for seed in seeds if seed not in saved]
+    size = min(max(len(seeds) // 32, 1), 50)  # Many seeds mean short runs, which travel in blocks.
+    blocks = [
+        (name, todo[i : i + size])
+        for i in range(0, len(seeds), size)
+        for name, todo in missing.items()
+        if todo[i:]
+    ]
+    total, done = len(runs) * len(seeds), sum(map(len, runs.values()))
+    with tqdm(total=total, initial=done, unit="run", disable=not progress_bar) as bar:
+        for block in workers.run(blocks):
+            if folder is not None:
+                folder.add(block)
+            runs[block.agent] |= block.runs
+            failures += [Failure(block.agent, *failure) for failure in block.failures.items()]
+            bar.update(len(block.runs) + len(block.failures))
+    return SweepResult(runs, sorted(failures))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_options import _checks as check
-from gym_options._files import claim_folder
+from gym_options._files import claim_folder, reserved_folder
 from gym_options.envs.layout import map_lines
 
 EXPERIMENTS = {
@@ -33,13 +33,24 @@ def reproduce(
     backend: str | None = None,
     progress_bar: bool = True,
 ) -> list[list[Any]]:
-    """Write an experiment's figure, settings and tables to `out`, and return its summary table.
+    """Write an experiment's figure, settings and tables. The same call again resumes.
 
-    `layout` swaps in your own map. `agents`, as for `sweep`, adds your own to four-rooms-transfer.
-    Calling again with the same arguments resumes.
+    Args:
+        name: a key of `EXPERIMENTS`.
+        runs: independent runs; by default, a quick number.
+        out: the folder; by default, `results/NAME`.
+        layout: your own map or floor plan.
+        agents: agents to add to four-rooms-transfer, by name, as for `sweep`.
+        n_jobs: worker processes; -1 is one for each core.
+        backend: a joblib backend, or "ray".
+        progress_bar: show one.
+
+    Returns:
+        The rows of the summary table, the header first.
     """
     from gym_options.experiments.papers.study import Study
-    from gym_options.experiments.sweeps import check_workers, describe
+    from gym_options.experiments.sweep_folder import describe
+    from gym_options.experiments.workers import check_workers
 
     function, quick = EXPERIMENTS[check.choice("the experiment", name, EXPERIMENTS)]
     if agents and name != "four-rooms-transfer":
@@ -47,11 +58,12 @@ def reproduce(
     check_workers(n_jobs, backend)
     runs = check.integer("runs", quick if runs is None else runs, 1, 100_000)
     world = {} if layout is None else {"layout": list(map_lines(layout))}
+    folder = out or Path("results", name)
 
     def claim(settings: dict[str, Any]) -> Path:
         described = describe({**settings, **world, "own_agents": agents})
         return claim_folder(
-            out or Path("results", name),
+            folder,
             "settings.json",
             {"format": 1, "experiment": name, "runs": runs, **described},
         )
@@ -63,4 +75,5 @@ def reproduce(
         claim,
         {"n_jobs": n_jobs, "backend": backend, "progress_bar": progress_bar},
     )
-    return study.finish(pkgutil.resolve_name(f"{__name__}.{function}")(study))
+    with reserved_folder(folder):
+        return study.finish(pkgutil.resolve_name(f"{__name__}.{function}")(study))
