@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -12,8 +13,8 @@ from typing import Any
 import click
 
 from gym_options import __version__
-from gym_options._files import find_saved, read_header, replacing
-from gym_options.experiments import catalog
+from gym_options._files import find_saved, new_file, replacing, reserved_folder
+from gym_options.experiments import model_files, training
 from gym_options.experiments.papers import EXPERIMENTS
 
 
@@ -65,7 +66,14 @@ PLAYING = _options(
     ),
     ENV_SET,
     click.option("--deterministic", is_flag=True, help="Take the likeliest choices."),
+    click.option("--max-steps", type=COUNT, help="Cut episodes at this many steps."),
     SEED,
+)
+CHECKPOINTS = click.option(
+    "--checkpoint-seconds",
+    default=training.CHECKPOINT_SECONDS,
+    type=click.FloatRange(min=0, min_open=True),
+    help="Wall time between saves.",
 )
 
 
@@ -87,104 +95,85 @@ def demo(steps: int, episodes: int, gif: Path, seed: int) -> None:
     demo(steps, episodes, seed, gif)
 
 
-def _check_new(path: Path) -> None:
-    """Refuse to overwrite, and find an unwritable folder before the work and not after it."""
-    if path.exists():
-        raise ValueError(f"{path} exists; choose another name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    path.unlink()
-
-
 def _load(
     path: Path, env: str | None, env_settings: dict[str, Any], **more: Any
 ) -> tuple[Any, Any]:
     """Return a saved model, and the env that it was trained on or the given one."""
-    header = read_header(path := find_saved(path))
-    notes = header.get("notes") or {}
-    if env is None and "env" not in notes:
+    recipe = model_files.Recipe.of_file(path := find_saved(path))
+    if env is None and recipe.env is None:
         raise ValueError(f"{path} does not name its env; pass --env")
-    env, env_settings = (
-        catalog.resolve_env(env, env_settings)
-        if env
-        else (notes["env"], notes["env_settings"] | env_settings)
-    )
-    ours = [name for name in header["agent"] if name in catalog.agents.__all__]
-    kind = catalog.agent_class(ours[0] if ours else header["agent"][0])
-    made = catalog.wrap_for(
-        kind, catalog.make_env(env, **env_settings, **more), dict(notes.get("settings", {}))
-    )
-    return kind.load(path, made), made
+    return recipe.on(env, env_settings).load(path, **more)
+
+
+def _was_given(name: str) -> bool:
+    source = click.get_current_context().get_parameter_source(name)
+    return source is not click.core.ParameterSource.DEFAULT
 
 
 @commands.command()
-@click.argument("env")
-@click.option("--agent", default="OptionCritic", help="A class in gym_options.agents.")
-@click.option("--steps", default=60_000, type=COUNT, help="Training steps.")
+@click.argument("env", required=False)
+@click.option(
+    "--agent", default="OptionCritic", help="A class in gym_options.agents, or module:name."
+)
+@click.option("--steps", default=60_000, type=COUNT, help="Training steps; with --resume, more.")
 @click.option(
     "--out", default="model", type=FILE, help="The file to write; a bare name gets .zip or .npz."
 )
-@click.option("--resume", is_flag=True, help="Go on training the model in --out.")
+@click.option(
+    "--resume", is_flag=True, help="Go on with the model in --out, and its env and settings."
+)
 @SET
 @ENV_SET
+@CHECKPOINTS
 @SEED
 def train(
-    env: str,
+    env: str | None,
     agent: str,
     steps: int,
     out: Path,
     resume: bool,
     settings: Any,
     env_settings: Any,
+    checkpoint_seconds: float,
     seed: int,
 ) -> None:
     """Train an agent on ENV, a Gymnasium id or a map file, and save it.
 
     Agents that need options take --set options=hallway+primitive; the other sets are random,
-    eigen and bottleneck. Ctrl-C saves what has been learned.
+    eigen and bottleneck. Ctrl-C, SIGTERM and SIGHUP save what has been learned.
     """
     if resume:
-        if settings:
-            raise ValueError("--resume keeps the saved settings; leave out --set")
-        out = Path(find_saved(out))
-        model = _load(out, env, env_settings)[0]
-    else:
-        env, env_settings = catalog.resolve_env(env, env_settings)
-        model = catalog.make_agent(
-            catalog.agent_class(agent), catalog.make_env(env, **env_settings), seed, settings
+        given = model_files.Recipe(
+            agent if _was_given("agent") else "", settings, env, env_settings
         )
-        if not hasattr(model, "notes"):
-            raise ValueError(
-                f"train takes the agents of gym_options.agents, not {agent}; sweep takes any"
-            )
-        model.notes = {"env": env, "env_settings": env_settings, "settings": settings}
-    out = (
-        out
-        if out.suffix
-        else Path(f"{out}.{'npz' if hasattr(model, 'episode_lengths') else 'zip'}")
-    )
-    if not resume:
-        _check_new(out)
-    try:
-        model.learn(steps, progress_bar=True, reset_num_timesteps=False)
-    except KeyboardInterrupt:
-        click.echo("Interrupted.")
-    model.save(out)
-    click.echo(f"Saved {out} after {model.num_timesteps:,} steps.")
+        opened = model_files.resumed_model(given, seed if _was_given("seed") else None, out)
+    elif env is None:
+        raise ValueError("train needs ENV, a Gymnasium id or a map file")
+    else:
+        recipe = model_files.Recipe(agent, settings, None, {}).on(env, env_settings)
+        opened = model_files.new_model(recipe, seed, out)
+    with opened as (model, path):
+        training.learn_with_checkpoints(
+            model,
+            steps,
+            lambda: model.save(path),
+            checkpoint_seconds=checkpoint_seconds,
+            report=lambda: click.echo(f"Saved {path} after {model.num_timesteps:,} steps."),
+        )
 
 
 @commands.command()
 @PLAYING
 @click.option("--episodes", default=100, type=COUNT, help="Episodes to play.")
-def evaluate(
-    model: Path, env: str | None, env_settings: Any, deterministic: bool, seed: int, episodes: int
-) -> None:
+def evaluate(model: Path, env: str | None, env_settings: Any, **how: Any) -> None:
     """Print a saved MODEL's mean return and steps, and its use of options."""
     from gym_options.experiments import score
 
-    result = score(*_load(model, env, env_settings), episodes, deterministic, seed)
+    result = score(*_load(model, env, env_settings), **how)
     click.echo(f"return {result.mean_return:.4g} (standard deviation {result.returns.std():.3g})")
     click.echo(f"steps {result.mean_length:.4g}")
+    if result.n_cut:
+        click.echo(f"{result.n_cut} of {len(result.returns)} episodes were cut at --max-steps")
     if len(result.usage):
         click.echo(f"option duration {result.mean_duration:.3g}")
         click.echo("option usage " + " ".join(f"{share:.0%}" for share in result.usage))
@@ -194,40 +183,32 @@ def evaluate(
 @PLAYING
 @click.option("--episodes", default=5, type=COUNT, help="Episodes to play.")
 @click.option("--out", type=FILE, help="Write a .gif or .mp4 file in place of a window.")
-def watch(
-    model: Path,
-    env: str | None,
-    env_settings: Any,
-    deterministic: bool,
-    seed: int,
-    episodes: int,
-    out: Path | None,
-) -> None:
+def watch(model: Path, env: str | None, env_settings: Any, out: Path | None, **how: Any) -> None:
     """Show a saved MODEL's episodes in a window, a GIF or an MP4."""
     from gym_options.envs.rendering.viewer import has_display
-    from gym_options.experiments import record, run_episode
+    from gym_options.experiments.episodes import play_episodes
+    from gym_options.experiments.recording import record
 
     if out is None and not has_display():
         raise ValueError("there is no display; pass --out episodes.gif")
     agent, made = _load(model, env, env_settings, render_mode="rgb_array" if out else "human")
-    with made:
+    with contextlib.closing(made):
         if out is None:
-            for episode in range(episodes):
-                run_episode(agent, made, seed + episode, deterministic)
+            play_episodes(agent, made, **how)
             return
-        _check_new(out)
-        record(agent, made, out, episodes, seed, deterministic)
+        with new_file(out):
+            record(agent, made, out, **how)
     click.echo(f"Saved {out}.")
 
 
 def _print(table: Sequence[Sequence[Any]]) -> None:
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    shown = Table(*table[0], box=None)
+    shown = Table(*(Column(name, overflow="fold") for name in table[0]), box=None)
     for row in table[1:]:
         shown.add_row(*map(str, row))
-    Console(markup=False, highlight=False).print(shown)
+    Console(markup=False, emoji=False, highlight=False).print(shown)
 
 
 @commands.command()
@@ -280,14 +261,22 @@ def sweep(
     for key in [key for key in settings if "." in key]:
         agent, _, name = key.rpartition(".")
         settings.setdefault(agent, {})[name] = settings.pop(key)
-    result = experiments.sweep(
-        agents, env, settings, runs, total_timesteps=steps, total_episodes=episodes, out=out, **more
-    )
-    result.to_csv(out / "curves.csv", series)
-    figure = Figure((8, 4.5), layout="constrained")
-    plots.learning_curves(result, figure.subplots(), series=series)
-    with replacing(out / "figure.png") as scratch:
-        figure.savefig(scratch, dpi=110)
+    with reserved_folder(out):
+        result = experiments.sweep(
+            agents,
+            env,
+            settings,
+            runs,
+            total_timesteps=steps,
+            total_episodes=episodes,
+            out=out,
+            **more,
+        )
+        result.to_csv(out / "curves.csv", series)
+        figure = Figure((8, 4.5), layout="constrained")
+        plots.learning_curves(result, figure.subplots(), series=series)
+        with replacing(out / "figure.png") as scratch:
+            figure.savefig(scratch, dpi=110)
     rows = (
         [name, *(f"{x:.4g}" for x in values)] for name, values in result.summary(series).items()
     )
@@ -337,15 +326,16 @@ def reproduce(name: str, runs: int | None, out: Path | None, agents: Any, **more
     help="The same command resumes here.  [default: results/GAME]",
 )
 @SET
+@CHECKPOINTS
 @SEED
 def atari(
-    game: str, agent: str, steps: int, envs: int | None, out: Path | None, settings: Any, seed: int
+    game: str, agent: str, steps: int, envs: int | None, out: Path | None, settings: Any, **how: Any
 ) -> None:
     """Train on the Atari GAME, such as Pong; write checkpoint.zip and scores.csv."""
     from gym_options.experiments.atari import rom_name, train_atari
 
     out = out or Path("results", rom_name(game))
-    train_atari(game, out, steps, agent, n_envs=envs, seed=seed, **settings)
+    train_atari(game, out, steps, agent, n_envs=envs, **how, **settings)
     click.echo(f"The results are in {out}.")
 
 
@@ -354,7 +344,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     sys.path.append(os.getcwd())  # For agents and envs that are given as module:name.
     try:
-        commands(arguments, "gym-options", standalone_mode=False)
+        # Unwinding, unlike dying, clears away locks, partial files and workers.
+        with training.handling(training.stop_signals(), lambda number, _: sys.exit(128 + number)):
+            commands(arguments, "gym-options", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.Abort:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import json
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_options import _checks as check
-from gym_options._files import claim_folder, write_csv
+from gym_options._files import claim_folder, read_header, reserved_folder, write_csv
 from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.envs.vec_env import VecEnvAdapter
+from gym_options.experiments.training import CHECKPOINT_SECONDS, learn_with_checkpoints
 
 AGENTS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "OptionCritic": (
@@ -57,15 +61,14 @@ def make_atari(game: str, n_envs: int = 16) -> VecEnvAdapter:
     return VecEnvAdapter(env, clip_rewards=True)
 
 
-class _Checkpoints(BaseCallback):
-    """Between rollouts, saves the model and the scores of all games so far."""
+class _Scores(BaseCallback):
+    """Lists the step and the score of each game, after those of `path` up to the step `start`."""
 
-    def __init__(self, folder: Path, every: int, start: int) -> None:
+    def __init__(self, path: Path, start: int) -> None:
         super().__init__()
-        self.folder, self.every, self.saved_at = folder, every, start
         self.games: list[Any] = []
-        if start and (folder / "scores.csv").exists():
-            with (folder / "scores.csv").open(encoding="utf-8-sig") as file:
+        if start and path.exists():
+            with path.open(encoding="utf-8-sig") as file:
                 rows = [(int(step), float(score)) for step, score in list(csv.reader(file))[1:]]
             self.games = [row for row in rows if row[0] <= start]
 
@@ -75,14 +78,15 @@ class _Checkpoints(BaseCallback):
         ]
         return True
 
-    def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps - self.saved_at >= self.every:
-            self._on_training_end()
 
-    def _on_training_end(self) -> None:
-        self.saved_at = self.model.num_timesteps
-        write_csv(self.folder / "scores.csv", ["step", "score"], self.games)
-        self.model.save(self.folder / "checkpoint.zip")
+def _saved_n_envs(checkpoint: Path, given: int | None) -> int:
+    """Return a checkpoint's number of envs, which sets the size of its batches."""
+    read_header(checkpoint)
+    with zipfile.ZipFile(checkpoint) as archive:
+        saved = int(json.loads(archive.read("data"))["n_envs"])
+    if given not in (None, saved):
+        raise ValueError(f"{checkpoint} was trained on {saved} envs, not {given}; leave n_envs out")
+    return saved
 
 
 def train_atari(
@@ -92,22 +96,31 @@ def train_atari(
     agent: str = "OptionCritic",
     *,
     n_envs: int | None = None,
-    checkpoint_every: int = 250_000,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
     seed: int = 0,
     progress_bar: bool = True,
     **settings: Any,
 ) -> Any:
-    """Train until `total_timesteps`, going on from `out/checkpoint.zip` if it is there."""
+    """Train, going on from `out/checkpoint.zip` if it is there. A signal to stop saves first.
+
+    Args:
+        game: a name such as "Pong".
+        out: the folder for `checkpoint.zip` and `scores.csv`.
+        total_timesteps: steps in all, those of the checkpoint included.
+        agent: a key of `AGENTS`.
+        n_envs: games played at once; by default, the checkpoint's number or the agent's usual one.
+        checkpoint_seconds: the wall time between checkpoints.
+        seed: fixes the run.
+        progress_bar: show one.
+        settings: replace those in `AGENTS`.
+
+    Returns:
+        The model.
+    """
     kind, usual_envs, defaults = AGENTS[check.choice("agent", agent, AGENTS)]
-    total, every = (
-        check.integer("total_timesteps", total_timesteps),
-        check.integer("checkpoint_every", checkpoint_every),
-    )
-    env, checkpoint = make_atari(game, n_envs or usual_envs), Path(out) / "checkpoint.zip"
-    try:
-        model = kind("CnnPolicy", env, seed=seed, **{**defaults, **settings})
-    except TypeError as error:
-        raise ValueError(f"cannot make the agent: {error}") from None
+    total = check.integer("total_timesteps", total_timesteps)
+    check.positive("checkpoint_seconds", checkpoint_seconds)
+    checkpoint, table = Path(out, "checkpoint.zip"), Path(out, "scores.csv")
     manifest = {
         "format": 1,
         "game": rom_name(game),
@@ -115,16 +128,32 @@ def train_atari(
         "seed": seed,
         "settings": repr(settings),
     }
-    folder = claim_folder(out, "settings.json", manifest)
-    if checkpoint.exists():
-        del model
-        model = kind.load(checkpoint, env, device=settings.get("device", "auto"))
-    checkpoints = _Checkpoints(folder, every, model.num_timesteps)
-    model.learn(
-        max(total - model.num_timesteps, 0),
-        checkpoints,
-        reset_num_timesteps=False,
-        progress_bar=progress_bar,
-    )
-    env.close()
+    with reserved_folder(out), contextlib.ExitStack() as stack:
+        if resumes := checkpoint.exists():
+            claim_folder(out, "settings.json", manifest)
+            n_envs = _saved_n_envs(checkpoint, n_envs)
+        env = make_atari(game, usual_envs if n_envs is None else n_envs)
+        stack.callback(env.close)
+        if resumes:
+            model = kind.load(checkpoint, env, device=settings.get("device", "auto"))
+        else:
+            try:
+                model = kind("CnnPolicy", env, seed=seed, **{**defaults, **settings})
+            except TypeError as error:
+                raise ValueError(f"cannot make the agent: {error}") from None
+            claim_folder(out, "settings.json", manifest)
+        scores = _Scores(table, model.num_timesteps)
+
+        def save() -> None:
+            write_csv(table, ["step", "score"], scores.games)
+            model.save(checkpoint)
+
+        learn_with_checkpoints(
+            model,
+            max(total - model.num_timesteps, 0),
+            save,
+            checkpoint_seconds=checkpoint_seconds,
+            callbacks=[scores],
+            progress_bar=progress_bar,
+        )
     return model
