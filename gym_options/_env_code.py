@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
 from gymnasium.spaces import Discrete
@@ -41,6 +41,20 @@ def defined_in(env: gym.Env[Any, Any], method: str) -> str:
     if known and getattr(vars(owner)[method], "__module__", None) != owner.__module__:
         return ""
     return f"{owner.__module__}.{owner.__name__}"
+
+
+@runtime_checkable
+class _Observed(Protocol):
+    def observer(self) -> Callable[[int], Any]: ...
+
+
+def observer_of(env: gym.Env[Any, Any]) -> Callable[[int], Any] | None:
+    """Return the map from a state to its observation, or None if others' code has a part in it."""
+    base = env.unwrapped
+    changed = any(isinstance(wrapper, gym.ObservationWrapper) for wrapper in wrappers_of(env))
+    if changed or not defined_in(base, "observe").startswith("gym_options."):
+        return None
+    return base.observer() if isinstance(base, _Observed) else None
 
 
 def _has_model(kind: type) -> bool:

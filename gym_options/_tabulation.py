@@ -79,16 +79,18 @@ class Tabulator:
         if isinstance(world, gym.Env) and "n_states" not in self.sizes:
             self._observe = _observer(world)
             self.sizes["n_states"] = FiniteMDP.declared_by(world).n_states
+        elif isinstance(world, FiniteMDP):
+            self._observe = world.observe
         self.n_states = self.sizes["n_states"]
 
     def _observations(self, first: int, end: int) -> Sequence[Any]:
+        if self._observe is not None:
+            return [self._observe(s) for s in range(first, end)]
         if not (self.vouched or isinstance(self.world, gym.Env) or self.world.observes_states):
             raise NotTabularError(
                 "options are functions of the observation, which in this model's env is not the "
                 "state's number; pass tabulate(options, env)"
             )
-        if self._observe is not None:
-            return [self._observe(s) for s in range(first, end)]
         return range(first + self.sizes["first_state"], end + self.sizes["first_state"])
 
     def in_chunks(self, tables_at: Callable[[Sequence[Any]], Tables], n_options: int) -> Tables:

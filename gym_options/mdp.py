@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
-from gym_options._env_code import departure_from_model
+from gym_options._env_code import departure_from_model, observer_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -33,6 +34,8 @@ class FiniteMDP:
     """What the env calls state 0 and action 0: the `start` of its Discrete spaces."""
     observes_states = True
     """Whether the env's observations are the states' numbers."""
+    observe: Callable[[int], Any] | None = None
+    """If they are not, what the env observes in a state, where that is known."""
 
     def __init__(
         self,
@@ -127,7 +130,7 @@ class FiniteMDP:
 
         Args:
             env: it is refused if stepping it may differ from `P`, as under the `step` or `reset` of
-                a subclass or a wrapper. Its time limit is ignored.
+                a subclass or a wrapper, or if it hides its states. Its time limit is ignored.
             gamma: the discount.
 
         Returns:
@@ -139,14 +142,19 @@ class FiniteMDP:
             if not departure_from_model(env.unwrapped):
                 way_out = "pass env.unwrapped for the model of the bare env"
             raise ValueError(f"env may differ from its model: {departure}; {way_out}")
-        sizes = [(env.action_space, model.n_actions)]
-        if not hasattr(env.unwrapped, "observe"):  # That may hide the states.
-            sizes.append((env.unwrapped.observation_space, model.n_states))
-        for space, size in sizes:
+        bare = env.unwrapped.observation_space
+        if isinstance(bare, gym.spaces.Discrete) and bare.n < model.n_states:
+            raise ValueError(
+                f"env has {model.n_states} hidden states but only {bare.n} observations, so an "
+                "agent could not follow a plan; FiniteMDP.declared_by(env) gives their model"
+            )
+        for space, size in (env.action_space, model.n_actions), (bare, model.n_states):
             if isinstance(space, gym.spaces.Discrete) and space.n != size:
                 raise ValueError(f"env has the space {space}, which does not fit its {model}")
         seen = env.observation_space
         model.observes_states = isinstance(seen, gym.spaces.Discrete) and seen.n == model.n_states
+        if not model.observes_states:
+            model.observe = observer_of(env)
         return model
 
     @classmethod
@@ -223,6 +231,16 @@ class FiniteMDP:
         """Whether every action in a state only ends the episode there, with no reward."""
         outcomes = (x for a in range(self.n_actions) for x in self.outcomes(state, a))
         return all(outcome[1:] == (state, 0, True) for outcome in outcomes)
+
+    @cached_property
+    def sealed_off(self) -> NDArray[np.bool_]:
+        """The states that no way joins to a start, in either direction, within an episode."""
+        from scipy.sparse import csgraph, csr_array
+
+        P, n = self.transitions, self.n_states
+        graph = csr_array((P.data, P.indices, P.indptr[:: self.n_actions].copy()), shape=(n, n))
+        _, region = csgraph.connected_components(graph, connection="weak")
+        return check.frozen(~np.isin(region, region[self.start > 0]))
 
     @cached_property
     def expected_reward(self) -> NDArray[np.float64]:

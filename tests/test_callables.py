@@ -271,5 +271,36 @@ def test_tabulate_shows_options_what_the_wrappers_show():
     assert isinstance(tabulate(critic.options, env), TabularOptions)
     with pytest.raises(ValueError, match="tabulate"):
         planning.solve(MDP, critic.options)
+    options = [Option(lambda x: 0, lambda x: np.max(x) > 2)]
     with pytest.raises(ValueError, match="not the state's number"):
-        planning.solve(FiniteMDP.from_env(env), [Option(lambda x: 0, lambda x: np.max(x) > 2)])
+        planning.solve(FiniteMDP.from_env(doubled), options)
+    mdp = FiniteMDP.from_env(env)
+    assert (planning.solve(mdp, options).q == planning.solve(mdp, tabulate(options, env)).q).all()
+
+
+def test_a_model_keeps_the_observations_of_its_own_goal():
+    env = room(obs_type="pixels")
+    mdp, before = FiniteMDP.from_env(env), env.unwrapped.observe(3)
+    env.reset(options={"goal": env.unwrapped.layout.cell(1)})
+    assert (mdp.observe(3) == before).all() and (env.unwrapped.observe(3) != before).any()
+
+
+def test_a_sealed_off_cell_needs_no_option():
+    rooms = ["#######", "#..#.G#", "#.....#", "#..#..#", "#######"]
+    whole = gym.make("GridWorld-v0", layout=rooms)
+    env = gym.make("GridWorld-v0", layout=[*rooms, "#..####", "#######"])
+    east = [Option(lambda s: 3, lambda s: 1, lambda s: s < 13)]
+    options, n = tabulate(east, env), whole.observation_space.n
+    assert not options.initiation[n:].any()
+    for gamma in 0.9, 1:
+        values = planning.solve(FiniteMDP.from_env(env, gamma), options).values
+        expected = planning.solve(FiniteMDP.from_env(whole, gamma), east).values
+        np.testing.assert_allclose(values, [*expected, 0, 0], atol=1e-8)
+    assert not agents.SMDPQLearning(env, options, seed=0).learn(100).q_values[n:].any()
+
+    class StartsElsewhere(gym.Wrapper):
+        def reset(self, **settings):
+            return n, {}
+
+    with pytest.raises(ValueError, match=f"no option can start in state {n}"):
+        agents.SMDPQLearning(StartsElsewhere(env), options)

@@ -1,3 +1,4 @@
+import pickle
 from collections import Counter
 
 import gymnasium as gym
@@ -7,7 +8,7 @@ import pytest
 from gym_options import FiniteMDP, planning
 from gym_options.agents.core.worlds import compiled_world
 from gym_options.envs.vec_env import VecEnvAdapter
-from gym_options.options import Option, tabulate
+from gym_options.options import MarkovOptions, Option, Tables, tabulate
 
 LEFT, RIGHT = 2, 3
 YARD = {"layout": ["....", ".#..", "...."], "landmarks": [(0, 0), (0, 3), (2, 2)]}
@@ -230,3 +231,29 @@ def test_bad_reset_options(options, message):
     for env in gym.make("Errands-v0", **settings), gym.make_vec("Errands-v0", 2, **settings):
         with pytest.raises(ValueError, match=message):
             env.reset(options=options)
+
+
+class ByTask(MarkovOptions):
+    """One option, whose action is the task's number, and which ends at odd positions."""
+
+    def __len__(self):
+        return 1
+
+    def tables_at(self, observations):
+        task, position = np.array([[x["task"], x["position"]] for x in observations]).T[..., None]
+        return Tables(np.eye(4)[task], position % 2, position >= 0)
+
+
+@pytest.mark.parametrize(
+    "options", [ByTask(), [Option(lambda x: x["task"], lambda x: x["position"] % 2)]]
+)
+def test_planners_show_options_the_dict_observations(options):
+    env = gym.make("Errands-v0")
+    mdp, tables = pickle.loads(pickle.dumps(FiniteMDP.from_env(env, 0.9))), tabulate(options, env)
+    task, position = env.unwrapped.task_and_position(np.arange(mdp.n_states))
+    for made in tables, tabulate(options, mdp):
+        assert (made.policy[:, 0].argmax(axis=1) == task).all()
+        assert (made.termination[:, 0] == position % 2).all()
+    values = planning.solve(mdp, options).values
+    assert values.max() > 0.5
+    np.testing.assert_allclose(values, planning.solve(mdp, tables).values)

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from gym_options import planning
+from gym_options import FiniteMDP, planning
 from gym_options.agents import QLearning, SMDPQLearning
 from gym_options.agents.core.worlds import compiled_world
 from gym_options.options import TabularOptions, primitive_options
@@ -44,7 +44,9 @@ def test_vector_copies_pay_for_their_own_cues(mode):
 @pytest.mark.parametrize("length", [1, 5])
 def test_the_model_knows_the_cue_and_fits_no_table_over_observations(length):
     env = gym.make("TMaze-v0", length=length)
-    mdp = env.unwrapped.mdp.with_gamma(0.9)
+    with pytest.raises(ValueError, match="hidden states"):
+        FiniteMDP.from_env(env)
+    mdp = FiniteMDP.declared_by(env, gamma=0.9)
     assert planning.solve(mdp).values[:2] == pytest.approx(0.9**length)
     assert env.unwrapped.P[2 * length + 1][0] == [(1, 2 * length + 3, -1, True)]
     with pytest.raises(ValueError, match="shape"):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -135,6 +136,10 @@ class Errands(FixedModelEnv):
         seen = position if self.obs_type == "index" else self._observer(position, ())
         return {"position": seen, "task": task}
 
+    def observer(self) -> Callable[[int], dict[str, Any]]:
+        """Return `observe` for single states, as a function that does not hold the env."""
+        return functools.partial(_observation, self._observer, self._n_positions)
+
     def wanted(self, task: int) -> Cell | None:
         """Return the cell of the landmark that is wanted, or None at the end of a route.
 
@@ -215,3 +220,8 @@ def _checked_route(route: Any, n_landmarks: int) -> tuple[int, ...]:
         if indices[i] == indices[i - 1]:
             raise ValueError(f"route[{i}] wants landmark {indices[i]}, which was just reached")
     return indices
+
+
+def _observation(observer: Callable[..., Any], n_positions: int, state: int) -> dict[str, Any]:
+    task, position = divmod(state, n_positions)
+    return {"position": observer(position, ()), "task": task}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -125,6 +126,10 @@ class GridWorld(FiniteEnv):
     def observe(self, state: Any, goals: tuple[int, ...] | None = None) -> Any:
         """Return the observation of a state, or of each in an array."""
         return self._observer(state, self.goal_states if goals is None else goals)
+
+    def observer(self) -> Callable[[int], Any]:
+        """Return `observe` for the present goals, as a function that does not hold the env."""
+        return functools.partial(self._observer, goals=self.goal_states)
 
     def pending_move(self, n: int = 0) -> tuple[int, list[int]] | None:
         """Return the episodes left before the goal moves, and where to; None if it will not.

@@ -100,13 +100,14 @@ def episodic(mdp: Any) -> FiniteMDP:
         gamma=1,
     )
     final.first_state, final.first_action = mdp.first_state, mdp.first_action
-    final.observes_states = mdp.observes_states
+    final.observes_states, final.observe = mdp.observes_states, mdp.observe
     return final
 
 
 def never_ends(state: Any) -> ValueError:
     return ValueError(
-        f"gamma = 1 needs episodes that are sure to end, but from state {state} they are not"
+        f"gamma = 1 needs episodes that are sure to end, but from state {state} they are not; "
+        "let them end there, or use gamma < 1"
     )
 
 

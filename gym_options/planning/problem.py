@@ -68,7 +68,7 @@ def weights(
 ) -> Floats:
     """Return mu l / sum(mu l), where the influence l is zero outside initiation sets (5.5).
 
-    Terminal states need no option, so they are exempt.
+    Terminal and sealed-off states need no option: where none can start there, any may.
     """
     shape = mdp.n_states, len(options)
     scaled = options.initiation * (
@@ -76,7 +76,7 @@ def weights(
     )
     scaled *= mu
     for state in np.flatnonzero(~scaled.any(axis=1)):
-        if not mdp.is_final(int(state)):
+        if not (mdp.sealed_off[state] or mdp.is_final(int(state))):
             raise ValueError(
                 f"no option {'that mu chooses ' if np.ndim(mu) else ''}can start in state {state}; "
                 "widen an initiation set, or add primitive_options"
