@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.worlds import maze
 from gym_options.envs.layout import MAPS, map_lines, read_layout
+from gym_options.experiments.catalog import resolve_env
 
 CLEAN = (MAPS / "four_rooms.txt").read_text()
 TYPED = {
@@ -332,3 +333,22 @@ def test_the_goal_never_moves_into_a_sealed_pocket(goal):
     assert goals - {(1, 4)} == {(0, 2), (0, 3), (0, 4), (1, 2), (1, 3)}
     with pytest.raises(ValueError, match="cannot reach"):
         gym.make("GridWorld-v0", goal_choices=[(2, 0)], **settings)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_files_read_as_drawn(encoding, tmp_path):
+    (tmp_path / "map.txt").write_bytes("\ufeffS\t█\r\n\tG\r\n".encode(encoding))
+    assert drawn(read_layout(tmp_path / "map.txt")) == ["S#", ".G"]
+
+
+def test_column_numbers_are_named_as_the_cause():
+    for text in ",0,1,2\n0,1,0,1\n1,0,0,1", "0;1;2\n1;0;1\n0;0;1":
+        with pytest.raises(ValueError, match="column numbers"):
+            read_layout(text)
+    assert drawn(read_layout("0,1,2\n0,0,0", {2: "goal"})) == [".#G", "..."]
+
+
+@pytest.mark.parametrize("name", ["none.map", "maps/none.CSV", "none.txt"])
+def test_a_missing_map_is_not_taken_for_an_id(name):
+    with pytest.raises(ValueError, match="No such file"):
+        resolve_env(name, {})

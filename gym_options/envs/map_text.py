@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -42,9 +44,10 @@ def map_lines(source: MapSource) -> tuple[str, ...]:
     """
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
         try:
-            with Path(source).expanduser().open(encoding="utf-8-sig") as file:
-                text = file.read(MAX_CHARACTERS + 1)
-        except (OSError, UnicodeError) as error:
+            text = _read(Path(source).expanduser())
+        except OSError as error:
+            raise ValueError(f"layout {source} cannot be read: {error.strerror}") from None
+        except UnicodeError as error:
             raise ValueError(f"layout {source} cannot be read as a UTF-8 map: {error}") from None
     else:
         text = source if isinstance(source, str) else _text_of_rows(source)
@@ -52,6 +55,14 @@ def map_lines(source: MapSource) -> tuple[str, ...]:
     text = text.removeprefix("\ufeff").replace("\xa0", " ")
     text = text.replace("\ufe0f", "")  # It only asks that the mark before it be drawn as an emoji.
     return tuple(text.splitlines())
+
+
+def _read(path: Path) -> str:
+    """Excel's "Unicode text" and PowerShell's `>` write UTF-16, with a BOM."""
+    with path.open("rb") as file:
+        wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        with io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig") as text:
+            return text.read(MAX_CHARACTERS + 1)
 
 
 def _is_path(text: str) -> bool:
@@ -114,6 +125,11 @@ def read_header(lines: Sequence[str], marks: Collection[str], walls: Collection[
     for i, below in pairwise(filled):
         line, last = lines[i].strip(_SEPARATORS), lines[filled[-1]]
         in_rows = {*marks, *last}
+        if _numbers_columns(line, marks):
+            raise ValueError(
+                "layout starts with a row of column numbers; leave out the numbers of columns and "
+                "rows, as pandas does with header=False, index=False"
+            )
         if (entry := _MOVING_AI.fullmatch(line)) and (moving_ai or line.lower() == "type octile"):
             moving_ai = True
             sides += [int(entry[1])] if entry[1] else []
@@ -127,6 +143,13 @@ def read_header(lines: Sequence[str], marks: Collection[str], walls: Collection[
             break
         end = i + 1
     return Header([""] * end + list(lines[end:]), sides, moving_ai)
+
+
+def _numbers_columns(line: str, marks: Collection[str]) -> bool:
+    """Whether a line counts 0, 1, 2, ... past the numbers that a row may hold."""
+    cells = re.split(f"[{_SEPARATORS}]+", line)
+    counts = all(cell == str(i) for i, cell in enumerate(cells))
+    return counts and not set(cells) <= {"0", "1", *marks}
 
 
 def _sides(line: str, row: str, marks: Collection[str]) -> list[int]:
