@@ -96,3 +96,14 @@ def test_closing_a_real_window_ends_playback():
         env={**os.environ, "SDL_VIDEODRIVER": "x11"},
     )
     assert done.returncode == 0
+
+
+@pytest.mark.parametrize("init_again", [False, True])
+def test_frames_survive_another_env_quitting_pygame(init_again):
+    env = gym.make("FourRooms-v0", render_mode="rgb_array")
+    env.reset(seed=0)
+    before = env.render()
+    pygame.quit()
+    if init_again:
+        pygame.font.init()
+    assert np.array_equal(env.render(), before)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
@@ -35,6 +36,21 @@ def draw_star(surface: pygame.Surface, centre: Point, radius: float) -> None:
     ]
     pygame.draw.polygon(surface, GOAL, corners)
     pygame.draw.aalines(surface, "#8F6A00", True, corners)
+
+
+@functools.cache
+def _font(size: int) -> pygame.font.Font:
+    pygame.font.init()
+    return pygame.font.Font(None, size)
+
+
+def lettering(text: str, colour: str, size: int = 24) -> pygame.Surface:
+    """Return an image of some text."""
+    try:
+        return _font(size).render(text, True, colour)
+    except pygame.error:  # Closing one of Gymnasium's envs quits pygame, which voids all fonts.
+        _font.cache_clear()
+        return _font(size).render(text, True, colour)
 
 
 class Viewer:
@@ -148,12 +164,11 @@ class Viewer:
         pygame.draw.aacircle(surface, "white", centre, 0.11 * unit)
 
     def _draw_legend(self, surface: pygame.Surface) -> None:
-        pygame.font.init()
-        font, (width, height) = pygame.font.Font(None, 24), self.size
+        width, height = self.size
         x, y = 16, height - BAR // 2
 
         def write(text: str, **place: Any) -> pygame.Rect:
-            image = font.render(text, True, INK)
+            image = lettering(text, INK)
             return surface.blit(image, image.get_rect(**place))
 
         write(f"step {self.steps}", midright=(width - 16, y))
@@ -167,7 +182,7 @@ class Viewer:
             pygame.draw.rect(surface, option_colour(option), chip, border_radius=7)
             if option == self.option:
                 pygame.draw.rect(surface, "white", chip.inflate(4, 4), 2, border_radius=9)
-            label = font.render(str(option), True, WALL if option % 8 in (1, 4, 6) else "white")
+            label = lettering(str(option), WALL if option % 8 in (1, 4, 6) else "white")
             surface.blit(label, label.get_rect(center=chip.center))
             x = chip.right + 6
 
