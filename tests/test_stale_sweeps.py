@@ -299,3 +299,31 @@ def test_format_1_with_a_map_that_was_edited_since_is_refused():
         sweep("QLearning", "GridWorld-v0", **job)
     Path("m.txt").write_text("S.G")
     assert len(sweep("QLearning", "GridWorld-v0", **job | {"seeds": 3}).runs["QLearning"]) == 3
+
+
+@pytest.mark.parametrize("first", [["1.map"], ["1.map", "2.map"]])
+def test_an_env_that_now_finds_another_file_is_refused(first):
+    def newest():
+        return gym.make("GridWorld-v0", layout=max(Path().glob("*.map")))
+
+    maps = {"1.map": "SG", "2.map": "S" + "." * 30 + "G"}
+    for name in first:
+        Path(name).write_text(maps[name])
+    sweep("QLearning", newest, out="out", **SMALL)
+    if "2.map" in first:
+        Path("2.map").unlink()
+    else:
+        Path("2.map").write_text(maps["2.map"])
+    with pytest.raises(ValueError, match=r"comes out differently, so the use of .*\.map"):
+        sweep("QLearning", newest, out="out", **SMALL)
+
+
+def test_finished_runs_outlive_a_file_that_they_need():
+    def train(agent):
+        return {"rate": [float(Path("rate").read_text())]}
+
+    Path("rate").write_text("1")
+    sweep("QLearning", "GridWorld-v0", train=train, out="out", **SMALL)
+    Path("rate").unlink()
+    result = sweep("QLearning", "GridWorld-v0", train=train, out="out", **SMALL)
+    assert np.ravel(result.series("QLearning", "rate")).tolist() == [1, 1]

@@ -66,8 +66,9 @@ def describe(value: Any, depth: int = 8) -> Any:
 class SweepFolder:
     """Opens a reserved folder for an experiment, or refuses it if it holds runs of another.
 
-    A change to the user's code, data or files is refused outright. A change to installed code
-    may or may not matter, so one saved run of each agent is repeated to find out.
+    A change to the user's code, data or files is refused outright. A change to installed code,
+    or to which files there are, may or may not matter, so one saved run of each agent is repeated
+    to find out.
 
     Attributes:
         runs: the saved runs, by agent and seed.
@@ -108,20 +109,28 @@ class SweepFolder:
     def _take_over(self, found: dict[str, Any]) -> None:
         workers, is_format_1 = self._workers, found.get("format") == 1
         check_same(self._path, found, self._budget | (self._described if is_format_1 else {}))
+        new: list[str] = []
+        gone: list[str] = []
         if not is_format_1:
             self._check_fingerprints(found)
-            self._check_files(found["files"], {file: file_digest(file) for file in found["files"]})
+            now = {file: file_digest(file) for file in found["files"]}
+            self._check_files(found["files"], now)
+            new = [file for file in workers.files if file not in now]
+            gone = [file for file in now if now[file] is None]
             self._marker["files"] = found["files"] | self._marker["files"]
             self._marker["of_format_1"] = found["of_format_1"]
         self.runs = {name: read_runs(self._path, i) for i, name in enumerate(self._names)}
-        if found.get("installed") == self._marker["installed"]:
+        same_packages = found.get("installed") == self._marker["installed"]
+        if same_packages and not (new or gone):
             return
-        changed = self._not_repeated()
+        changed = self._not_repeated(may_fail=bool(gone))
         # Format 1 says all about an experiment that has no code or file of the user's.
         if is_format_1 and not workers.reach.bindings and not self._marker["files"]:
             self._marker["of_format_1"] = changed
         elif changed:
             cause = "your code, a file or a package" if is_format_1 else "an installed package"
+            if same_packages:
+                cause = f"the use of {(new + gone)[0]}"
             raise unusable(
                 self._path,
                 f"it holds other results: a saved run of {changed[0]} now comes out differently, "
@@ -139,16 +148,22 @@ class SweepFolder:
             )
 
     def _check_files(self, then: dict[str, str], now: Mapping[str, str | None]) -> None:
-        """A file that is gone is no change: a run that needs it will fail."""
+        """Refuse a file that was edited. One that is gone may do no harm."""
         if edited := [file for file in then if now.get(file) not in (None, then[file])]:
             raise unusable(self._path, f"it holds other results ({edited[0]} has changed since)")
 
-    def _not_repeated(self) -> list[str]:
-        """Run each agent's latest seed again, and return the agents for which it differs."""
+    def _not_repeated(self, may_fail: bool) -> list[str]:
+        """Run each agent's latest seed again, and return the agents for which it differs.
+
+        Args:
+            may_fail: a run that raises is no difference, as it may only lack a file.
+        """
         again = [(name, [max(runs)]) for name, runs in self.runs.items() if runs]
         changed = []
         for block in self._workers.run(again):
             self._marker["files"] |= block.files
+            if may_fail and block.failures:
+                continue
             saved = self.runs[block.agent][seed := max(self.runs[block.agent])]
             run = block.runs.get(seed, {})
             if run.keys() != saved.keys() or not all(
