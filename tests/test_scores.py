@@ -16,6 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecNormalize
 
 from gym_options import agents
+from gym_options._running import OptionState
 from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.experiments import AsTask, playing, record, run_episode, score
 from gym_options.options import Option
@@ -311,3 +312,26 @@ def test_a_gif_shows_what_was_drawn(tmp_path):
             film.seek(i)
             error = np.abs(np.asarray(film.convert("RGB"), int) - drawn[i]).max(axis=2)
             assert error.max() < 40 and (error > 0).mean() < 0.01
+
+
+def test_as_task_says_where_it_goes_in_a_vector_env():
+    with pytest.raises(ValueError, match="around each copy"):
+        AsTask(gym.make_vec("FourRooms-v0", 2))
+
+
+@pytest.mark.parametrize("max_steps", [7, 2999, 3001])
+def test_a_long_episode_credits_each_skipped_frame_to_its_option(max_steps):
+    class Thrice(gym.Wrapper):
+        def step(self, action):
+            return [self.env.step(action) for _ in range(3)][-1]
+
+    class Counting:
+        def predict(self, observation, state=None, episode_start=None, deterministic=False):
+            t = 0 if state is None else state.carried[0] + 1
+            return 0, OptionState(np.array([t // 2 % 5]), np.array([t % 2 == 0]), np.array([t]))
+
+    env = Thrice(gym.make("GridWorld-v0", layout="S.", goal=[], max_episode_steps=-1))
+    episode, step = run_episode(Counting(), env, max_steps=max_steps), np.arange(max_steps)
+    assert episode.cut and len(episode.observations) == max_steps + 1
+    assert episode.options.tolist() == (step // 6 % 5).tolist()
+    assert episode.switches.tolist() == (step % 6 == 0).tolist()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
+from gym_options._env_code import departure_from_model
 from gym_options._purity import Watches
 from gym_options._running import OptionState
 from gym_options._tabulation import reads_of
@@ -26,6 +27,17 @@ from gym_options.options import NotTabularError, Option, TabularOptions, known_t
 def rows(table: NDArray[Any], states: NDArray[np.int64]) -> NDArray[Any]:
     """Return the rows of a table that has one for each state, or one for all."""
     return table[states % len(table)]
+
+
+def _needing_a_choice(env: Any, states: list[int], n_states: int) -> Iterator[int]:
+    """Leave out the states that the env's model shows to be final or sealed off."""
+    base = env.unwrapped
+    mdp = FiniteMDP.declared_by(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
+    if mdp is None or mdp.n_states != n_states:
+        return iter(states)
+    if not departure_from_model(env):  # Another `reset` or `step` might lead anywhere.
+        states = [s for s in states if not mdp.sealed_off[s]]
+    return (s for s in states if not mdp.is_final(s))
 
 
 class ActingAgent(Agent):
@@ -90,18 +102,14 @@ class ActingAgent(Agent):
         return int(check.discrete("action", self.action_space, way_out).n)
 
     def _covering(self, weights: NDArray[Any], problem: str) -> Floats:
-        """Check that every row has weight. States that only end episodes need none."""
+        """Check that every row has weight. States in which nobody ever chooses need none."""
         empty, weights = np.flatnonzero(~weights.any(axis=1)), weights.astype(np.float64)
         if len(empty) and not isinstance(self.env, Spaces):
-            base: Any = self.env.unwrapped
-            mdp = (
-                FiniteMDP.declared_by(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
-            )
-            for s in empty.tolist():
-                if mdp is None or mdp.n_states != len(weights) or not mdp.is_final(s):
-                    raise ValueError(
-                        f"{problem} in state {s}; widen an initiation set, or add primitive_options"
-                    )
+            state = next(_needing_a_choice(self.env, empty.tolist(), len(weights)), None)
+            if state is not None:
+                raise ValueError(
+                    f"{problem} in state {state}; widen an initiation set, or add primitive_options"
+                )
         weights[empty] = 1
         return weights
 

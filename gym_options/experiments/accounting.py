@@ -32,6 +32,11 @@ class AsTask(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
+        if not isinstance(env, gym.Env):
+            raise ValueError(
+                f"env must be one Gymnasium env, got {type(env).__name__}; for a vector env, put "
+                "the task's wrappers and AsTask around each copy"
+            )
         gym.utils.RecordConstructorArgs.__init__(self)
         super().__init__(env)
 
@@ -132,6 +137,10 @@ class _Meter:
         del self._steps[first:]
         return outcome
 
+    def count(self) -> int:
+        """Return how many steps `take` would hand over."""
+        return len(self._steps)
+
     def take(self) -> tuple[list[tuple[float, int, bool]], bool]:
         """Hand over the steps since the last call, and whether the last one only lost a life."""
         steps, self._steps = self._steps, []
@@ -143,7 +152,8 @@ class _Meter:
 
 def _read_copies(ask: Callable[[str], Any]) -> tuple[Steps, Any]:
     taken, life_lost = zip(*ask("take"), strict=True)
-    table = np.array(list(itertools.chain(*taken)), np.float64).reshape(-1, 3)
+    entries = itertools.chain.from_iterable(itertools.chain(*taken))
+    table = np.fromiter(entries, np.float64).reshape(-1, 3)
     steps = Steps(
         copy=np.arange(len(taken)).repeat([len(steps) for steps in taken]),
         reward=table[:, 0],
@@ -176,16 +186,25 @@ class _NativeMeter:
         self._idle[(settings.get("options") or {}).get("reset_mask", slice(None))] = False
         return reset(**settings)
 
+    def count(self) -> int:
+        return sum(len(steps.copy) for steps in self._steps)
+
     def read(self) -> tuple[Steps, Any]:
         steps, self._steps = self._steps, []
         return steps[0] if len(steps) == 1 else Steps.joined(steps), np.False_
 
 
 class Ledger:
-    """The true return and the primitive steps, so far, of the episode in each copy of an env."""
+    """The true return and the primitive steps, so far, of the episode in each copy of an env.
 
-    def __init__(self, n_envs: int, read: Callable[[], tuple[Steps, Any]]) -> None:
-        self._read = read
+    Attributes:
+        pending: returns how many steps the next `update` will find, in all copies.
+    """
+
+    def __init__(
+        self, n_envs: int, read: Callable[[], tuple[Steps, Any]], pending: Callable[[], int]
+    ) -> None:
+        self._read, self.pending = read, pending
         self.returns, self.lengths = np.zeros(n_envs), np.zeros(n_envs, np.int64)
 
     def update(
@@ -230,6 +249,7 @@ def ledger_of(env: Any) -> Iterator[Ledger]:
     with contextlib.ExitStack() as hooks:
         if has_copies(env):
             ask = hooks.enter_context(beside_each_copy(env, _Meter))
-            yield Ledger(n_envs, lambda: _read_copies(ask))
+            yield Ledger(n_envs, lambda: _read_copies(ask), lambda: sum(ask("count")))
         else:
-            yield Ledger(n_envs, _NativeMeter(layers(env)[-1], hooks).read)
+            meter = _NativeMeter(layers(env)[-1], hooks)
+            yield Ledger(n_envs, meter.read, meter.count)

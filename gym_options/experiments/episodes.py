@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,14 +75,14 @@ class _Trail:
 
 
 def _copied(value: Any) -> Any:
-    return value if isinstance(value, int | np.number) else copy.deepcopy(value)
+    return value if isinstance(value, (int, np.number)) else copy.deepcopy(value)
 
 
 def _play(game: Game, env: gym.Env[Any, Any]) -> tuple[Episode, bool]:
     """Return an episode, and whether the game cut it."""
     stack = down_to_task(env)
     acting = next((x.env for x in reversed(stack) if isinstance(x, SMDPWrapper)), env)
-    earlier: list[Steps] = []
+    window_closed = functools.partial(getattr, env.unwrapped, "window_closed", False)
     parts: list[Steps] = []
     over = cut = False
     with contextlib.ExitStack() as hooks:
@@ -91,14 +92,11 @@ def _play(game: Game, env: gym.Env[Any, Any]) -> tuple[Episode, bool]:
         game.reset()
         for trail in trails:
             trail.begin()
-        while not (over or cut or getattr(env.unwrapped, "window_closed", False)):
-            turn = game.step()
+        while not (over or cut or window_closed()):
+            turn = game.stretch(stop=window_closed)
             over, cut = bool(turn.over[0]), bool(turn.cut[0])
             parts.append(turn.steps)
-            if len(parts) == 1000:  # Tiny arrays cost far more memory than their entries.
-                earlier.append(Steps.joined(parts))
-                parts.clear()
-    steps = Steps.joined(earlier + parts)
+    steps = Steps.joined(parts)
     trail = next(x for x in trails if len(x.actions) == len(trails[-1].actions))
     episode = Episode(
         observations=trail.observations(len(steps.reward) + 1),

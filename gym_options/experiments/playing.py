@@ -28,10 +28,12 @@ from gym_options.wrappers import AugmentedStateWrapper
 ENDLESS_DECISIONS, ENDLESS_STEPS = 50_000, 1_000_000
 """With no time limit, an episode is taken to be endless after this many calls of `predict` or this
 many primitive steps. An Atari game has at most 27,000 and 108,000."""
+STRETCH = 1000
+"""The most calls of `predict` in one `Game.stretch`."""
 
 
 class Turn(NamedTuple):
-    """What one call of `predict` led to. All but `steps` have an entry for each copy of the env."""
+    """What calls of `predict` led to. All but `steps` have an entry for each copy of the env."""
 
     steps: Steps
     over: NDArray[np.bool_]
@@ -148,9 +150,9 @@ class Game:
         rows[self._stepper.idle] = True
         return {"action_masks": rows[0] if isinstance(self._stepper.env, gym.Env) else rows}
 
-    def step(self) -> Turn:
-        """Take one step of the outermost env. Copies whose episodes are over start anew."""
-        stepper, ledger = self._stepper, self._ledger
+    def _act(self) -> tuple[NDArray[np.bool_], OptionState | None]:
+        """Return the copies that are done after one step, and the model's own options, if any."""
+        stepper = self._stepper
         actions, self._state = self._model.predict(
             self._normalise(stepper.observe()),
             state=self._state,
@@ -158,13 +160,45 @@ class Game:
             deterministic=self._deterministic,
             **self._masks(),
         )
-        own = isinstance(self._state, OptionState) and not self._wrapper_options
-        if own and isinstance(stepper.env, gym.Env):
+        if self._wrapper_options or not isinstance(self._state, OptionState):
+            return stepper.step(actions), None
+        if isinstance(stepper.env, gym.Env):
             show_option(stepper.env, int(self._state.option[0]), bool(self._state.switched[0]))
-        steps, over = ledger.update(stepper.step(actions), self._max_steps)
-        if own:
-            steps = _taken_by(self._state, steps)
-        self._decisions += 1
+        return stepper.step(actions), self._state
+
+    def step(self) -> Turn:
+        """Take one step of the outermost env. Copies whose episodes are over start anew."""
+        done, own = self._act()
+        steps, over = self._ledger.update(done, self._max_steps)
+        return self._turn(steps if own is None else _taken_by(own, steps), over, decisions=1)
+
+    def stretch(self, stop: Callable[[], bool]) -> Turn:
+        """Take many steps of a single env as one turn, which costs far less than a turn for each.
+
+        Args:
+            stop: ends the turn early. So does an end or a cut of the episode.
+        """
+        ledger, choices, taken = self._ledger, [], 0
+        steps_left = self._most_steps - int(ledger.lengths[0])
+        decisions_left = int(min(STRETCH, self._most_decisions - self._decisions[0]))
+        decisions = 0
+        while decisions < decisions_left:
+            done, own = self._act()
+            decisions += 1
+            first, taken = taken, ledger.pending()
+            if own is not None:
+                choices.append((first, taken, own.option[0], own.switched[0]))
+            if done[0] or taken >= steps_left or stop():
+                break
+        steps, over = ledger.update(done, self._max_steps)
+        for first, end, option, switched in choices:
+            if first < min(end, len(steps.option)):
+                steps.option[first:end], steps.switched[first] = option, switched
+        return self._turn(steps, over, decisions)
+
+    def _turn(self, steps: Steps, over: NDArray[np.bool_], decisions: int) -> Turn:
+        ledger = self._ledger
+        self._decisions += decisions
         cut = (ledger.lengths >= self._most_steps) | (self._decisions >= self._most_decisions)
         turn = Turn(steps, over, cut & ~over, ledger.returns.copy(), ledger.lengths.copy())
         if np.count_nonzero(over):

@@ -30,6 +30,9 @@ from gym_options.experiments.randomness import global_seed, reseed
 from gym_options.experiments.results import Run, compact
 from gym_options.experiments.snapshots import Snapshot
 
+PILE = 4096
+"""The steps of a long episode are entered this often, so that they do not pile up."""
+
 
 class _Enough(BaseException):
     """Stops an agent that cannot count episodes itself."""
@@ -54,7 +57,10 @@ class _EpisodeLog:
 
     def _single_step(self, step: Callable[..., Any], action: Any) -> Any:
         outcome = step(action)
-        self._after_step(outcome[2] or outcome[3], True)
+        if outcome[2] or outcome[3] or (self.steps + 1) % PILE == 0:
+            self._after_step(outcome[2] or outcome[3], True)
+        else:
+            self.steps, self._just_done = self.steps + 1, False
         return outcome
 
     def _vector_step(self, step: Callable[..., Any], actions: Any) -> Any:
@@ -70,11 +76,11 @@ class _EpisodeLog:
     def _after_step(self, any_done: bool, done: Any) -> None:
         self.steps, self._just_done = self.steps + 1, any_done
         if not any_done:
-            if self.steps % 4096 == 0:  # Or the steps of an endless episode would pile up.
+            if self.steps % PILE == 0:
                 self._ledger.update(self._nobody)
             return
         over = self._ledger.update(self._nobody | done)[1]
-        for i in np.flatnonzero(over):
+        for i in over.nonzero()[0].tolist():
             self.series["lengths"].append(self._ledger.lengths[i])
             self.series["returns"].append(self._ledger.returns[i])
             if len(self.series["lengths"]) == self._wanted:
