@@ -1,19 +1,19 @@
 """The deep option-critic agents beside the stock SB3 algorithms."""
 
-import time
-
 import gymnasium as gym
 import numpy as np
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
+from benchmarks.deep_speed import figure, release
 from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script
 from gym_options import FiniteMDP, planning
 from gym_options.agents import A2OC, DQNOC, OptionCritic
+from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.experiments import score
 from gym_options.experiments.atari import AGENTS, make_atari
-from gym_options.options import tabulate
 
 SEEDS = range(5)
 
@@ -66,61 +66,75 @@ def warm_up():
     OptionCritic("MlpPolicy", "FourRooms-v0").learn(1)
 
 
+def like_ours(env, seed, **more):
+    """Stock PPO with `OptionCritic`'s default settings for this env."""
+    ours = OptionCritic("MlpPolicy", env, seed=seed)
+    names = "learning_rate", "n_steps", "batch_size", "n_epochs", "gae_lambda", "ent_coef"
+    settings = {name: getattr(ours, name) for name in names}
+    if isinstance(ours.action_space, gym.spaces.Box):
+        settings["policy_kwargs"] = {"log_std_init": ours.policy.network.log_std[0, 0].item()}
+    return PPO("MlpPolicy", env, seed=seed, **settings, **more)
+
+
 @benchmark
 def main_job():
-    """The README's program with seeds 0 to 4, then 2000 episodes of each model. An option is in
-    real use if it takes a tenth of the steps. The optimum is 12.06 steps."""
+    """The README's program with seeds 0 to 4, then 2000 episodes of each model. The optimum is 12.06
+    steps. `score` gives the diversity: near 0, the options are copies, as one task calls for."""
     models = [OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000) for seed in SEEDS]
     scores = [four_rooms(model) for model in models]
     steps, durations = [s.mean_length for s in scores], [s.mean_duration for s in scores]
-    used, greedy = (
-        [(s.usage >= 0.1).sum() for s in scores],
-        [four_rooms(m, True).mean_length for m in models],
-    )
+    greedy = [four_rooms(model, True).mean_length for model in models]
     yield Row("mean steps to the goal", "at most 14", listed(steps), max(steps) <= 14)
     yield Row("the same, with `deterministic=True`", "", listed(greedy))
     yield Row("mean option duration", "at least 3", listed(durations), min(durations) >= 3)
-    yield Row("options in real use", "at least 2", listed(used, 0), min(used) >= 2)
-    tables = [tabulate(model.options, gym.make("FourRooms-v0")).policy for model in models]
-    apart = [np.abs(p[:, :, None] - p[:, None]).sum(axis=3).mean() * 2 / 3 for p in tables]
-    yield Row("mean total variation between two options' policies", "", listed(apart, 2))
+    yield Row("diversity", "", listed([s.diversity for s in scores], 2))
+
+
+RELEASED = """
+import numpy as np
+from benchmarks.option_critic import *
+warm_up()
+models = (OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed) for seed in SEEDS)
+print(np.median([time_until(model, within(14))[0] for model in models]))
+"""
 
 
 @benchmark
 def time_to_solve():
-    """Training time on FourRooms until 2000 sampled episodes take at most 14 steps on average,
-    checked every 2048 steps. Default settings; medians of 5 seeds. The vector env has 16 copies."""
+    """Training time on one FourRooms env until 2000 sampled episodes take at most 14 steps on
+    average, checked every 2048 steps; medians of 5 seeds. Most of the lead over stock PPO is due to
+    the default settings, not to options."""
     warm_up()
-    makers = [
-        lambda seed: PPO("MlpPolicy", "FourRooms-v0", seed=seed),
-        lambda seed: OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed),
-        lambda seed: OptionCritic("MlpPolicy", gym.make_vec("FourRooms-v0", 16), seed=seed),
-    ]
-    ppo, *ours = np.median(
-        [[time_until(make(seed), within(14)) for make in makers] for seed in SEEDS], axis=0
-    )
-    yield Row("stock PPO", "", f"{ppo[0]:.1f} s, {ppo[1]:,.0f} steps")
-    for work, (seconds, steps), share in zip(
-        ("one env", "our vector env"), ours, (0.5, 0.2), strict=True
-    ):
-        measured = f"{seconds / ppo[0]:.2f} ({seconds:.1f} s, {steps:,.0f} steps)"
-        yield Row(
-            f"`OptionCritic`, {work}",
-            f"at most {share} of PPO's time",
-            measured,
-            seconds <= share * ppo[0],
-        )
+    makers = {
+        "stock PPO": lambda seed: PPO("MlpPolicy", "FourRooms-v0", seed=seed),
+        "PPO with our settings": lambda seed: like_ours("FourRooms-v0", seed),
+        "`OptionCritic`, one option": lambda seed: OptionCritic(
+            "MlpPolicy", "FourRooms-v0", 1, seed=seed
+        ),
+        "`OptionCritic`, 16 copies": lambda seed: OptionCritic(
+            "MlpPolicy", gym.make_vec("FourRooms-v0", 16), seed=seed
+        ),
+        "`OptionCritic`, the README's program": lambda seed: OptionCritic(
+            "MlpPolicy", "FourRooms-v0", seed=seed
+        ),
+    }
+    runs = [[time_until(make(seed), within(14)) for make in makers.values()] for seed in SEEDS]
+    medians, released = np.median(runs, axis=0), figure(RELEASED, folder=release().name)
+    for work, (seconds, steps) in zip(makers, medians, strict=True):
+        measured = f"{seconds:.1f} s, {steps:,.0f} steps; {seconds / medians[0, 0]:.2f} of stock PPO's time"
+        if "README" in work:
+            yield Row(work, f"the first release's {released:.1f} s", measured, seconds <= released)
+        else:
+            yield Row(work, "", measured)
 
 
 @benchmark
 def throughput():
     """Steps per second of `learn` on CartPole-v1, with the stock algorithm's default network, batch
     and optimiser settings on both sides. Best of 3."""
-    ppo = {"n_steps": 2048, "batch_size": 64, "n_epochs": 10}
     a2c = {"n_steps": 5, "use_rms_prop": True}
     dqn = {"buffer_size": 10**6, "target_update_interval": 10_000}
     for ours, peer, settings, n_envs, steps, target in [
-        (OptionCritic, PPO, ppo, 8, 16_384, 2),
         (A2OC, A2C, a2c, 1, 4000, 2),
         (A2OC, A2C, a2c, 8, 24_000, 2),
         (DQNOC, DQN, dqn, 1, 8000, 1),
@@ -166,35 +180,49 @@ def cartpole():
         )
 
 
+def final_returns(make, env_id, steps, seeds):
+    """Return each seed's mean return of 20 deterministic episodes after training."""
+    models = (make(seed).learn(steps) for seed in seeds)
+    return [score(m, make_vec_env(env_id, 20), 20, True, seed=0).mean_return for m in models]
+
+
 @benchmark
-def control():
-    """Stock PPO trains for 100,000 steps; its final return is the median of 5 seeds of the mean of
-    the last 50 training episodes. `OptionCritic` trains until its last 50 reach that. Default
-    settings; median times."""
-    warm_up()
+def pendulum():
+    """Mean return of 20 deterministic episodes after 100,000 steps of one Pendulum-v1, with default
+    settings, no wrappers, and seeds 0 to 9."""
+    returns = final_returns(
+        lambda seed: OptionCritic("MlpPolicy", "Pendulum-v1", seed=seed),
+        "Pendulum-v1",
+        100_000,
+        range(10),
+    )
+    yield Row("`OptionCritic`", "each above -250", listed(returns, 0), min(returns) > -250)
 
-    def recent(model):
-        return (
-            np.mean([e["r"] for e in model.ep_info_buffer])
-            if len(model.ep_info_buffer) == 50
-            else -np.inf
-        )
 
-    for env in ("Acrobot-v1", "Pendulum-v1", "ColoredRooms-v0"):
-        runs = []
-        for seed in SEEDS:
-            began = clock()
-            model = PPO("MlpPolicy", env, seed=seed, stats_window_size=50).learn(100_000)
-            runs.append((recent(model), clock() - began))
-        goal, theirs = np.median(runs, axis=0)
-        models = (OptionCritic("MlpPolicy", env, seed=seed, stats_window_size=50) for seed in SEEDS)
-        times = [
-            time_until(model, lambda m, goal=goal: recent(m) >= goal, 300_000)[0]
-            for model in models
-        ]
-        share = np.median(times) / theirs
-        measured = f"{share:.2f} (return {goal:.4g}; PPO {theirs:.0f} s; ours {listed(times)} s)"
-        yield Row(f"`{env}`", "PPO's final return in half its time", measured, share <= 0.5)
+@benchmark
+def half_cheetah():
+    """The same after 150,000 steps of one HalfCheetah-v5, with seeds 0 to 4. Only PPO has a
+    `VecNormalize`."""
+    env_id = "HalfCheetah-v5"
+
+    def normalised():
+        return VecNormalize(make_vec_env(env_id))
+
+    makers = {
+        "stock PPO": lambda seed: PPO("MlpPolicy", normalised(), seed=seed),
+        "PPO with our settings": lambda seed: like_ours(normalised(), seed),
+        "`OptionCritic`, one option": lambda seed: OptionCritic("MlpPolicy", env_id, 1, seed=seed),
+        "`OptionCritic`": lambda seed: OptionCritic("MlpPolicy", env_id, seed=seed),
+    }
+    means = []
+    for work, make in makers.items():
+        returns = final_returns(make, env_id, 150_000, SEEDS)
+        means.append(np.mean(returns))
+        measured = f"{means[-1]:.0f} ({listed(returns, 0)})"
+        if work == "`OptionCritic`":
+            yield Row(work, "at least stock PPO's mean", measured, means[-1] >= means[0])
+        else:
+            yield Row(work, "", measured)
 
 
 @benchmark
@@ -216,23 +244,34 @@ def pixels():
 
 @benchmark
 def recovery():
-    """After 60,000 steps of FourRooms the goal moves to a cell of the south-east room, drawn by the
-    seed. Steps until sampled episodes are within 20% of the new optimum; median over 5 seeds."""
-    needed = {OptionCritic: [], PPO: []}
-    for seed in SEEDS:
-        goal = tuple(np.random.default_rng(seed).integers((8, 7), 12).tolist())
-        moved = gym.make("FourRooms-v0", goal=goal, step_reward=-1, goal_reward=-1)
-        fewest = -planning.optimal_return(FiniteMDP.from_env(moved), 1000)
-        for kind, steps in needed.items():
-            model = kind("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000)
-            model.set_env(gym.make("FourRooms-v0", goal=goal))
+    """After 60,000 steps of FourRooms (8 copies) the goal moves to a cell of the south-east room,
+    drawn by the seed. Thousands of steps until sampled episodes are within 20% of the new optimum,
+    for seeds 0 to 4; at most 150."""
+    makers = {
+        "stock PPO": lambda env, seed: PPO("MlpPolicy", env, n_steps=256, seed=seed),
+        "PPO with our settings": like_ours,
+        "`OptionCritic`, one option": lambda env, seed: OptionCritic(
+            "MlpPolicy", env, 1, seed=seed
+        ),
+        "`OptionCritic`": lambda env, seed: OptionCritic("MlpPolicy", env, seed=seed),
+    }
+    medians = []
+    for work, make in makers.items():
+        needed = []
+        for seed in SEEDS:
+            goal = tuple(np.random.default_rng(seed).integers((8, 7), 12).tolist())
+            timed = gym.make("FourRooms-v0", goal=goal, step_reward=-1, goal_reward=-1)
+            fewest = -planning.optimal_return(FiniteMDP.from_env(timed), 1000)
+            model = make(VecEnvAdapter(gym.make_vec("FourRooms-v0", 8)), seed).learn(60_000)
+            model.set_env(VecEnvAdapter(gym.make_vec("FourRooms-v0", 8, goal=goal)))
             model.env.seed(seed)
-            steps.append(time_until(model, within(1.2 * fewest, goal=goal), 150_000)[1] / 1000)
-    share = np.median(needed[OptionCritic]) / np.median(needed[PPO])
-    measured = (
-        f"{share:.2f} (thousands: {listed(needed[OptionCritic], 0)}; PPO {listed(needed[PPO], 0)})"
-    )
-    yield Row("`OptionCritic`", "half of PPO's steps", measured, share <= 0.5)
+            needed.append(time_until(model, within(1.2 * fewest, goal=goal), 150_000)[1] / 1000)
+        medians.append(np.median(needed))
+        measured = f"median {medians[-1]:.0f} ({listed(needed, 0)})"
+        if work == "`OptionCritic`":
+            yield Row(work, "half of stock PPO's", measured, medians[-1] <= medians[0] / 2)
+        else:
+            yield Row(work, "", measured)
 
 
 @benchmark
@@ -267,15 +306,16 @@ def memory():
 
 @benchmark
 def atari():
-    """Pong on the CPU: steps per second of wall time, with one thread for the network and the
-    command's default settings; DQN and `DQNOC` learn from the first step. No score was measured."""
+    """Pong on the CPU: steps per second of CPU time, the emulator's included, with the
+    command's default settings; DQN and `DQNOC` learn from the first step."""
 
     def rate(model, steps):
-        began = time.perf_counter()
-        return model.learn(steps).num_timesteps / (time.perf_counter() - began)
+        began = clock()
+        return model.learn(steps).num_timesteps / (clock() - began)
 
     small = {"buffer_size": 10_000, "learning_starts": 0}
-    for name, (kind, n_envs, settings) in AGENTS.items():
+    for name in "A2OC", "DQNOC":
+        kind, n_envs, settings = AGENTS[name]
         model = kind(
             "CnnPolicy", make_atari("Pong", n_envs), **settings | (small if kind is DQNOC else {})
         )

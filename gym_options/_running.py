@@ -25,3 +25,17 @@ def show_option(env: gym.Env[Any, Any], option: int, switched: bool) -> None:
     viewer = getattr(env.unwrapped, "option_viewer", None)
     if viewer is not None:
         viewer.show_option(option, switched)
+
+
+def diversity(distances: NDArray[Any], usage: NDArray[Any]) -> float:
+    """How far options differ where they are used, from 0 to 1.
+
+    It is the mean total variation between the running option's policy and that of an option drawn
+    by its share of the steps, over its greatest value for that many options.
+
+    Args:
+        distances: `[i, o]`, the total variation from the running option at each of some steps.
+        usage: each option's share of the steps.
+    """
+    n = len(usage)
+    return 0.0 if n == 1 else min(float(distances.mean(axis=0) @ usage) * n / (n - 1), 1.0)

@@ -84,12 +84,17 @@ def commands() -> None:
 
 
 @commands.command()
-@click.option("--steps", default=60_000, type=COUNT, help="Training steps.")
-@click.option("--episodes", default=5, type=COUNT, help="Episodes to show.")
-@click.option("--gif", default="demo.gif", type=FILE, help="Where they go without a display.")
+@click.option("--steps", default=400_000, type=COUNT, help="Training steps on the errands.")
+@click.option("--episodes", default=2, type=COUNT, help="Routes to show.")
+@click.option(
+    "--gif",
+    default="demo.gif",
+    type=FILE,
+    help="Where they go without a display; a PNG of the options goes beside it.",
+)
 @SEED
 def demo(steps: int, episodes: int, gif: Path, seed: int) -> None:
-    """Train an option-critic on four rooms, and watch it."""
+    """Learn options on the errands, reuse them on a route, and watch."""
     from gym_options.experiments.demo import demo
 
     demo(steps, episodes, seed, gif)
@@ -177,6 +182,8 @@ def evaluate(model: Path, env: str | None, env_settings: Any, **how: Any) -> Non
     if len(result.usage):
         click.echo(f"option duration {result.mean_duration:.3g}")
         click.echo("option usage " + " ".join(f"{share:.0%}" for share in result.usage))
+    if result.diversity is not None:
+        click.echo(f"option diversity {result.diversity:.2f}")
 
 
 @commands.command()

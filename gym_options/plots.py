@@ -18,8 +18,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
 from gym_options._palette import FLOORS, PALETTE, WALL, option_colour
+from gym_options.envs.errands import Errands
+from gym_options.envs.grid import GridWorld
 from gym_options.envs.layout import MOVES
-from gym_options.options import Option, tabulate
+from gym_options.options import Option, TabularOptions, known_tables
 
 __all__ = [
     "learning_curves",
@@ -88,9 +90,14 @@ def learning_curves(
 
 
 def _layout(env: Any) -> Any:
-    if not hasattr(env.unwrapped, "model_with"):
+    if not isinstance(env.unwrapped, GridWorld | Errands):
         raise ValueError(f"env must be a grid, got {env}")
     return env.unwrapped.layout
+
+
+def _marked(grid: GridWorld | Errands) -> Sequence[int]:
+    """Return the positions of the goals, or of the landmarks."""
+    return grid.landmark_positions if isinstance(grid, Errands) else grid.goal_states
 
 
 def _world(env: Any, ax: Axes, colours: bool = True) -> Axes:
@@ -126,7 +133,7 @@ def _world(env: Any, ax: Axes, colours: bool = True) -> Axes:
             cmap=ListedColormap([WALL]),
             interpolation="nearest",
         )
-        goals = layout.cells[list(base.goal_states)][:, ::-1]
+        goals = layout.cells[list(_marked(base))][:, ::-1]
     ax.plot(*goals.T, "*", color="#F5B700", markeredgecolor=WALL, markersize=12, zorder=5)
     ax.set(xticks=[], yticks=[])
     return ax
@@ -166,9 +173,18 @@ def value_map(
     return _world(env, ax, colours=False)
 
 
-def _one(env: Any, options: Sequence[Option], index: int) -> Any:
+def _one(env: Any, options: Sequence[Option], index: int, task: int) -> TabularOptions:
+    """Return one option as tables over the cells of a grid."""
     index = check.integer("index", index, 0, len(options) - 1)
-    return tabulate(options[index : index + 1], env)
+    option, grid = known_tables(options[index : index + 1], env), env.unwrapped
+    if not isinstance(grid, Errands):
+        check.choice("task, outside the errands,", task, [0])
+        return option
+    task = check.integer("task", task, 0, grid.n_tasks - 1)
+    states = grid.state_of(task, np.arange(len(grid.layout.cells)))
+    return TabularOptions(
+        option.policy[states], option.termination[states], option.initiation[states]
+    )
 
 
 def termination_map(
@@ -178,18 +194,50 @@ def termination_map(
     ax: Axes | None = None,
     *,
     label: str | None = "termination",
+    task: int = 0,
 ) -> Axes:
-    """Colour a grid by one option's termination probabilities."""
+    """Colour a grid by one option's termination probabilities.
+
+    Args:
+        env: a grid, or the errands.
+        options: options that can be written as tables, such as `model.options`.
+        index: which of them to draw.
+        ax: where to draw; by default, on a new figure.
+        label: the colour bar's; None leaves it out.
+        task: in the errands, the task to draw; it matters only if the option sees it.
+
+    Returns:
+        The axes.
+    """
     return value_map(
-        env, _one(env, options, index).termination, ax, label=label, cmap="cividis", vmin=0, vmax=1
+        env,
+        _one(env, options, index, task).termination,
+        ax,
+        label=label,
+        cmap="cividis",
+        vmin=0,
+        vmax=1,
     )
 
 
-def policy_arrows(env: Any, options: Sequence[Option], index: int, ax: Axes | None = None) -> Axes:
-    """Draw one option's likeliest action wherever it can run. Longer arrows are likelier."""
-    ax, option, layout = _world(env, _axes(ax)), _one(env, options, index), _layout(env)
+def policy_arrows(
+    env: Any, options: Sequence[Option], index: int, ax: Axes | None = None, *, task: int = 0
+) -> Axes:
+    """Draw one option's likeliest action wherever it can run. Longer arrows are likelier.
+
+    Args:
+        env: a grid, or the errands.
+        options: options that can be written as tables, such as `model.options`.
+        index: which of them to draw.
+        ax: where to draw; by default, on a new figure.
+        task: in the errands, the task to draw; it matters only if the option sees it.
+
+    Returns:
+        The axes.
+    """
+    ax, option, layout = _world(env, _axes(ax)), _one(env, options, index, task), _layout(env)
     runs = option.initiation[:, 0] | (option.termination[:, 0] < 1)
-    runs[list(env.unwrapped.goal_states)] = False
+    runs[list(_marked(env.unwrapped))] = False
     policy, (row, column) = option.policy[runs, 0], layout.cells[runs].T
     down, right = 0.8 * np.array(MOVES)[policy.argmax(axis=1)].T * policy.max(axis=1)
     arrows: dict[str, Any] = {
@@ -243,7 +291,9 @@ def option_timeline(episode: Any, ax: Axes | None = None) -> Axes:
 def trajectory(env: Any, episode: Any, ax: Axes | None = None, *, legend: bool = True) -> Axes:
     """Draw an `Episode` on its world, coloured by option, with rings at switches (Figure 5.11)."""
     ax, seen = _world(env, _axes(ax)), episode.observations
-    seen = np.array([x["observation"] for x in seen] if isinstance(seen[0], dict) else seen)
+    seen = np.array(
+        [x.get("position", x.get("observation")) if isinstance(x, dict) else x for x in seen]
+    )
     if hasattr(env.unwrapped, "plan"):
         points = seen[:, :2]
     elif seen.ndim <= 2:

@@ -9,7 +9,13 @@ import numpy as np
 import pytest
 
 from gym_options.cli import main
-from gym_options.experiments.papers import EXPERIMENTS, deliberation, search, time_scales
+from gym_options.experiments.papers import (
+    EXPERIMENTS,
+    deliberation,
+    pay_trials,
+    search,
+    time_scales,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -47,10 +53,12 @@ def test_train_evaluate_watch(agent, capsys):
 
 def test_demo_without_a_display(capsys):
     Path("demo.gif").write_text("mine")
-    main(["demo", "--steps", "30000", "--episodes", "1"])
+    main(["demo", "--steps", "200000", "--episodes", "1"])
     out = capsys.readouterr().out
-    assert "exact optimum: 12.06" in out and "demo-2.gif" in out
-    assert Path("demo.gif").read_text() == "mine" and len(iio.imread("demo-2.gif")) > 1
+    assert "the frozen options: 100% of routes" in out and "a flat agent: 0% of routes" in out
+    assert "exact optimum: 74.1" in out and "demo-2.gif" in out
+    assert Path("demo.gif").read_text() == "mine" and len(iio.imread("demo-2.gif")) > 80
+    assert iio.imread("demo.png").std() > 10
 
 
 def test_sweep():
@@ -97,8 +105,11 @@ def test_every_experiment_on_a_small_map(name, monkeypatch):
     monkeypatch.setattr(deliberation, "STAGES", 2)
     monkeypatch.setattr(search, "TRIALS", 3)
     monkeypatch.setattr(time_scales, "BUDGET", 10_000)
-    world = [] if "robot" in name else ["--map", "my map.txt"]
-    main(["reproduce", name, "--runs", "2", "--jobs", "1", *world])
+    monkeypatch.setattr(pay_trials, "SHARE_OF_STEPS", 0.002)
+    world = [] if name in ("multi-timescale-robot", "options-pay") else ["--map", "my map.txt"]
+    main(
+        ["reproduce", name, "--runs", "1" if name == "options-pay" else "2", "--jobs", "1", *world]
+    )
     assert iio.imread(f"results/{name}/figure.png").std() > 10
     assert len(table(f"results/{name}/summary.csv")) >= 2
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options.execution import Executor, Initiations, per_option, renormalised
 from gym_options.options import EXECUTIONS, Option
+from gym_options.wrappers.preferences import Preferred
 
 
 class Transition(NamedTuple):
@@ -104,6 +105,8 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         return self._observation, {**info, "action_mask": mask.copy()}
 
     def _checked(self, action: Any) -> int:
+        if isinstance(action, Preferred):
+            action = action.best_of(self.action_masks())
         index = check.integer("action", np.asarray(action)[()], 0, len(self.options) - 1)
         if not self.action_masks()[index]:
             raise ValueError(

@@ -4,31 +4,54 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-from stable_baselines3.common.utils import obs_as_tensor
-from torch import nn, optim
+import torch
+from torch import Tensor, nn, optim
 
-from gym_options import _checks as check
+from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
-from gym_options.agents.deep.losses import Coefficients
+from gym_options.agents.deep.heads import Heads
+from gym_options.agents.deep.losses import Batch
 from gym_options.agents.deep.policy import OptionCriticPolicy
-from gym_options.agents.deep.returns import Rollout, make_batch
+from gym_options.agents.deep.rollout import Rollout
+from gym_options.agents.deep.scaling import ValueScale
+from gym_options.agents.deep.updates import Minibatch
 
 
 class A2OC(OptionAlgorithm):
     """Synchronous A2OC, with A2C's argument names.
 
     Returns run for up to `n_steps` and are cut where the option terminates. The policies follow
-    the augmented advantage estimator (5.18), and options are chosen epsilon-greedily.
+    the augmented advantage estimator (5.18), and options are chosen ε-greedily.
 
     Args:
-        deliberation_cost: the cost eta of ending an option, in reward units.
-        cost_discount: the cost's horizon tau: None for gamma, or 0 for a mere margin.
+        policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
+        env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
+        n_options: how many options to learn.
+        deliberation_cost: the cost η of ending an option, in reward units. None follows the
+            rewards' scale: it is `RELATIVE_COST` standard deviations of the values.
+        cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
         epsilon: the share of options that are chosen at random.
-        normalize_values: standardise the critic's targets and scale advantages alike.
-        sb3: `policy_kwargs`, `seed`, `device`, `verbose`, `tensorboard_log`, `stats_window_size`.
+        learning_rate: the step size, or a function of the share of training that remains.
+        n_steps: steps of each env in an update.
+        gamma: the discount.
+        gae_lambda: λ of the returns.
+        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
+            actions.
+        termination_ent_coef: the entropy bonus of the terminations.
+        vf_coef: the weight of the value loss.
+        max_grad_norm: the gradient is clipped to this norm.
+        rms_prop_eps: RMSprop's ε.
+        use_rms_prop: use RMSprop in place of Adam.
+        normalize_advantage: standardise the advantages of each update.
+        normalize_values: standardise the critic's targets, and scale advantages alike.
+        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
+            `policy_kwargs`, `seed` and `device`.
     """
 
+    RELATIVE_COST = 0.05
+    USUAL = {"ent_coef": 0.005, "sharing": 0.5}
+    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0}
+    FIXED = OptionAlgorithm.FIXED | {"use_rms_prop", "rms_prop_eps"}
     default_log_interval = 100
     PRESETS = {
         "thesis": {
@@ -49,7 +72,7 @@ class A2OC(OptionAlgorithm):
         policy: str | type[OptionCriticPolicy],
         env: Any,
         n_options: int = 4,
-        deliberation_cost: float = 0.01,
+        deliberation_cost: float | None = None,
         *,
         cost_discount: float | None = None,
         epsilon: float = 0.1,
@@ -57,7 +80,7 @@ class A2OC(OptionAlgorithm):
         n_steps: int = 16,
         gamma: float = 0.99,
         gae_lambda: float = 1.0,
-        ent_coef: float = 0.005,
+        ent_coef: float | None = None,
         termination_ent_coef: float = 0.002,
         vf_coef: float = 0.5,
         max_grad_norm: float = 0.5,
@@ -66,56 +89,64 @@ class A2OC(OptionAlgorithm):
         normalize_advantage: bool = False,
         normalize_values: bool = True,
         _init_setup_model: bool = True,
-        **sb3: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(policy, env, n_options, learning_rate, gamma, max_grad_norm, **sb3)
-        self.deliberation_cost = check.number("deliberation_cost", deliberation_cost, 0)
-        self.cost_discount = check.choice("cost_discount", cost_discount, [None, 0, gamma])
-        self.epsilon = check.number("epsilon", epsilon, 0, 1)
-        self.n_steps = check.integer("n_steps", n_steps)
-        self.gae_lambda = check.number("gae_lambda", gae_lambda, 0, 1)
-        self.ent_coef = check.number("ent_coef", ent_coef, 0)
-        self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
-        self.vf_coef = check.number("vf_coef", vf_coef, 0)
-        self.normalize_advantage, self.normalize_values = normalize_advantage, normalize_values
-        if use_rms_prop and "optimizer_class" not in self.policy_kwargs:
-            rms_prop = {"alpha": 0.99, "eps": rms_prop_eps, "foreach": True}
-            optimiser = {"optimizer_class": optim.RMSprop, "optimizer_kwargs": rms_prop}
-            self.policy_kwargs = {**self.policy_kwargs, **optimiser}
+        super().__init__(policy, env, learning_rate=learning_rate, n_options=n_options, **shared)
+        self.deliberation_cost = deliberation_cost
+        self.cost_discount = cost_discount
+        self.epsilon = epsilon
+        self.n_steps = n_steps
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
+        self.ent_coef = ent_coef
+        self.termination_ent_coef = termination_ent_coef
+        self.vf_coef = vf_coef
+        self.max_grad_norm = max_grad_norm
+        self.rms_prop_eps = rms_prop_eps
+        self.use_rms_prop = use_rms_prop
+        self.normalize_advantage = normalize_advantage
+        self.normalize_values = normalize_values
         if _init_setup_model:
             self._setup_model()
 
-    def _policy_settings(self) -> dict[str, Any]:
-        return {"epsilon": self.epsilon}
+    @property
+    def rollout_length(self) -> int:
+        return self.n_steps
 
+    def _policy_settings(self) -> dict[str, Any]:
+        settings = super()._policy_settings() | {"epsilon": self.epsilon}
+        if self.use_rms_prop and "optimizer_class" not in self.policy_kwargs:
+            settings["optimizer_class"] = optim.RMSprop
+            settings["optimizer_kwargs"] = {
+                "alpha": 0.99,
+                "eps": self.rms_prop_eps,
+                "foreach": True,
+            }
+        return settings
+
+    def _apply_settings(self) -> None:
+        super()._apply_settings()
+        self.policy.set_epsilon(self.epsilon)
+
+    def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
+        value_loss = self.vf_coef * losses.value_loss(heads, batch)
+        return super().loss_terms(heads, batch) | {"value_loss": value_loss}
+
+    @torch.no_grad()
     def train(self, rollout: Rollout) -> None:
-        network, rows = self.policy.network, np.arange(len(rollout.reward))
-        outputs = self._outputs(obs_as_tensor(rollout.observations, self.device))
-        cost = 0.0 if self.cost_discount == 0 else self.deliberation_cost
-        batch = make_batch(
-            self.policy,
-            rollout,
-            self._estimates(outputs, rollout.observations, cost),
-            gamma=self.gamma,
-            trace=self.gae_lambda,
-            cost=cost,
-            cut=True,
+        seen, scale = self._experience(rollout), self.policy.network.value_scale.scale
+        # Until the first update, the scale is not yet the rewards'.
+        relative = self.RELATIVE_COST * scale if self._n_updates else 0.0
+        margin = relative if self.deliberation_cost is None else self.deliberation_cost
+        cost = 0.0 if self.cost_discount == 0 else margin
+        errors = returns.augmented_errors(
+            seen.steps, q=seen.q, u=seen.arrival_values(cost), trace=self.gae_lambda, cost=cost
         )
-        spread = network.value_scale
-        if self.normalize_advantage and len(rows) > 1:
-            spread = float(batch.advantage[rows, rollout.option].std()) + 1e-8
-        coefficients = Coefficients(
-            margin=self.deliberation_cost,
-            advantage_scale=1 / spread,
-            value=self.vf_coef,
-            policy_entropy=self.ent_coef,
-            termination_entropy=self.termination_ent_coef,
-            continuous=network.continuous,
-            learn_mu=False,
-        )
-        standardised = batch._replace(target=network.standardised(batch.target))
-        self._descend(outputs, self._gradients(outputs, standardised, rows, coefficients))
         if self.normalize_values:
-            self._track_values(
-                batch.target[rows, rollout.option], batch.advantage[rows, rollout.option]
-            )
+            seen.follow_values(errors)
+        unit, baseline = scale, errors.new_zeros(())
+        if self.normalize_advantage and rollout.real.sum() > 1:
+            spread, baseline = torch.std_mean(seen.real(errors))
+            unit = spread.clamp(min=ValueScale.SMALLEST)
+        batch = seen.batch(errors=errors, margin=margin, unit=unit, baseline=baseline)
+        self._descend([Minibatch(batch)])

@@ -1,6 +1,6 @@
 """The option network as one flat policy on an `AugmentedStateWrapper` (thesis 3.7.1).
 
-p(k, o', a | s, o) = pi(a | s, o') * (beta(s, o) mu(o' | s) if k else 1 - beta(s, o))
+p(k, o', a | s, o) = π(a | s, o') * (β(s, o) μ(o' | s) if k else 1 - β(s, o))
 """
 
 from __future__ import annotations
@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
-from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal
+from torch import Tensor
+from torch.distributions import Bernoulli
 
-from gym_options.agents.deep.network import OptionNetwork
+from gym_options.agents.deep.actions import Gaussian
+from gym_options.agents.deep.heads import Heads, of_option
 
 
 def inner_spaces(observations: Any, actions: Any) -> tuple[Any, Any, int]:
@@ -26,52 +28,41 @@ def inner_spaces(observations: Any, actions: Any) -> tuple[Any, Any, int]:
     return inner, spaces.Discrete(actions.nvec[2]), n_options
 
 
-def split_observation(observations: Any) -> tuple[Any, torch.Tensor]:
+def split_observation(observations: Any) -> tuple[Any, Tensor]:
     """Return the wrapped env's observations and the last options."""
     parts = dict(observations)
     last_option = parts.pop("option").long().reshape(-1)
     return parts["observation"] if list(parts) == ["observation"] else parts, last_option
 
 
-class Choices:
-    """The distributions of terminating and of the next option, and the value on arrival."""
-
-    def __init__(self, network: OptionNetwork, features: torch.Tensor, last: torch.Tensor) -> None:
-        n, critic = network.n_options, network.judge(features)
-        self.policies, terminations = network.split(network.act(features))
-        self.running, last = last < n, (last % n)[:, None]
-        self.ending = Bernoulli(logits=terminations.gather(1, last)[:, 0], validate_args=False)
-        self.mu = Categorical(logits=critic[:, n:], validate_args=False)
-        # U = (1 - beta) Q + beta V. The value loss trains Q alone.
-        self.beta = torch.where(self.running, self.ending.probs, 1).detach()
-        q, beta = network.values(critic), self.beta[:, None]
-        v = (self.mu.probs.detach() * q).sum(1, keepdim=True)
-        self.values: torch.Tensor = (1 - beta) * q.gather(1, last) + beta * v
+def _choosing(heads: Heads, last_option: Tensor) -> Tensor:
+    """The probability of choosing anew: β, or 1 at the start of an episode."""
+    n = heads.mu_logits.shape[1]
+    return of_option(heads.beta, last_option % n).where(last_option < n, 1).detach()
 
 
-def evaluate(
-    network: OptionNetwork, features: torch.Tensor, last_option: torch.Tensor, actions: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def values(heads: Heads, last_option: Tensor) -> Tensor:
+    """Return U = (1 - β) Q + β V as a column. A loss on it trains Q alone."""
+    q, beta = heads.q, _choosing(heads, last_option)
+    kept, chosen = of_option(q, last_option % q.shape[1]), (heads.mu.detach() * q).sum(1)
+    return kept.lerp(chosen, beta).unsqueeze(1)
+
+
+def evaluate(heads: Heads, last_option: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return values, log-probabilities and entropies for rows of (terminate, option, action)."""
-    choices = Choices(network, features, last_option)
-    terminate = actions[:, 0].float()
-    switched = (terminate > 0) | ~choices.running
+    n, terminate, action = heads.mu_logits.shape[1], actions[:, 0].float(), actions[:, 2:]
+    running = last_option < n
+    switched = (terminate > 0) | ~running
     option = torch.where(switched, actions[:, 1].long(), last_option)
-    rows = choices.policies[torch.arange(len(option)), option]
-    pi: Distribution
-    if network.continuous:
-        mean, log_std = rows.chunk(2, dim=1)
-        pi, action = Independent(Normal(mean, log_std.exp(), False), 1, False), actions[:, 2:]
-    else:
-        pi, action = Categorical(logits=rows, validate_args=False), actions[:, 2]
+    ending = Bernoulli(
+        logits=of_option(heads.termination_logits, last_option % n), validate_args=False
+    )
+    log_pi, entropy = heads.actions.log_prob_and_entropy(
+        heads.policy_of(option), action if isinstance(heads.actions, Gaussian) else action.long()
+    )
     log_prob = (
-        pi.log_prob(action)
-        + choices.running * choices.ending.log_prob(terminate)
-        + switched * choices.mu.log_prob(option)
+        log_pi + running * ending.log_prob(terminate) + switched * of_option(heads.log_mu, option)
     )
-    entropy = (
-        pi.entropy()
-        + choices.running * choices.ending.entropy()
-        + choices.beta * choices.mu.entropy()
-    )
-    return choices.values, log_prob, entropy
+    mu_entropy = -(heads.mu * heads.log_mu).sum(1)
+    entropy = entropy + running * ending.entropy() + _choosing(heads, last_option) * mu_entropy
+    return values(heads, last_option), log_prob, entropy

@@ -1,78 +1,148 @@
-"""What `OptionCritic`, `A2OC` and `DQNOC` share: acting, the gradient step and logging."""
+"""What `OptionCritic`, `A2OC` and `DQNOC` share: the network, the loss and its gradient step."""
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from stable_baselines3.common.callbacks import BaseCallback
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import obs_as_tensor, safe_mean
 from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
 
 from gym_options import _checks as check
-from gym_options._sampling import new_stream
-from gym_options.agents.deep.learned_options import learned_options
-from gym_options.agents.deep.losses import Batch, Coefficients, ascent
-from gym_options.agents.deep.policy import Estimates, OptionCriticPolicy, each, to_numpy
-from gym_options.agents.deep.returns import Rollout
-from gym_options.agents.deep.safety import SafeAlgorithm
+from gym_options._running import diversity
+from gym_options.agents.deep import losses
+from gym_options.agents.deep.batches import to_numpy
+from gym_options.agents.deep.collecting import CallAndReturn
+from gym_options.agents.deep.encoders import fits_dqn_trunk, is_picture
+from gym_options.agents.deep.experience import Experience
+from gym_options.agents.deep.heads import Heads, of_option
+from gym_options.agents.deep.initiation import checked_initiation
+from gym_options.agents.deep.learned_options import LearnedOptions
+from gym_options.agents.deep.losses import Batch
+from gym_options.agents.deep.policy import OptionCriticPolicy
+from gym_options.agents.deep.rollout import Rollout
+from gym_options.agents.deep.spaces import parts_of
+from gym_options.agents.deep.transfer import transferred
+from gym_options.agents.deep.updates import CompiledUpdater, Minibatch, Updater
+from gym_options.agents.inspection import Inspection
 from gym_options.agents.presets import Presets
-from gym_options.options import Option
-
-Outputs = tuple[torch.Tensor, torch.Tensor]
-
-VALUE_MEMORY = 10_000
-"""Roughly how many recent targets set the standardisation of values."""
 
 
-class OptionAlgorithm(SafeAlgorithm, Presets):
-    """Collects `n_steps` steps of each env under call-and-return, then calls `train`."""
+class OptionAlgorithm(CallAndReturn, Presets):
+    """The base of the deep option-critics. They all take these arguments.
 
-    policy: OptionCriticPolicy
+    Args:
+        policy: "MlpPolicy", "CnnPolicy" (for images), "MultiInputPolicy" (for a Dict), or a
+            subclass of `OptionCriticPolicy`.
+        env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
+        learning_rate: the step size, or a function of the share of training that remains.
+        n_options: how many options to learn.
+        option_inputs: the keys of a Dict observation, or the indices of a vector, that the options
+            see. The values and the policy over options see everything.
+        sharing: the share of each option's policy logits and value that is the mean of all options.
+            It lets every option learn from every step, so that having several costs little.
+        persistence: how strongly each option favours an action of its own at the start: the lead
+            of that action's logit, or for Box actions that many sixths of the range.
+        initial_termination: each option's probability of ending, at the start.
+        normalize_observations: standardise Box observations, except large images, by their running
+            mean and deviation. None does so unless you bring a features extractor.
+        compile: compile each update whole with `torch.compile`. That takes a C++ compiler and
+            some tens of seconds, and then saves most of a small network's time.
+        bfloat16: run the image trunk, or your features extractor, in bfloat16.
+        policy_kwargs: arguments of `OptionCriticPolicy`.
+        use_sde: must be False.
+        stats_window_size: how many episodes the logged means cover.
+        tensorboard_log: a folder for TensorBoard's logs.
+        verbose: 1 prints the logs.
+        seed: fixes the run.
+        device: where the network runs.
+    """
+
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(
         ("MlpPolicy", "CnnPolicy", "MultiInputPolicy"), OptionCriticPolicy
     )
-    default_log_interval = 1
-    n_steps: int
+    FIXED = CallAndReturn.FIXED | {
+        "n_options",
+        "option_inputs",
+        "sharing",
+        "persistence",
+        "initial_termination",
+        "normalize_observations",
+    }
+    USUAL: ClassVar[dict[str, float]] = {}
+    """What None means for some settings. Each of the next three overrides it where it applies."""
+    USUAL_FOR_BOX_ACTIONS: ClassVar[dict[str, float]] = {}
+    USUAL_FOR_IMAGES: ClassVar[dict[str, float]] = {}
+    USUAL_FOR_OPTION_INPUTS: ClassVar[dict[str, float]] = {}
+
+    gamma: float
+    max_grad_norm: float
+    ent_coef: float | None
+    termination_ent_coef: float | None
+    deliberation_cost: float | None
 
     def __init__(
         self,
         policy: str | type[OptionCriticPolicy],
         env: Any,
-        n_options: int,
-        learning_rate: Any,
-        gamma: float,
-        max_grad_norm: float,
-        **sb3: Any,
+        *,
+        learning_rate: Any = 1e-3,
+        n_options: int = 4,
+        option_inputs: Sequence[str] | Sequence[int] | None = None,
+        sharing: float | None = None,
+        persistence: float | None = None,
+        initial_termination: float = 0.5,
+        normalize_observations: bool | None = None,
+        compile: bool = False,
+        bfloat16: bool = False,
+        policy_kwargs: dict[str, Any] | None = None,
+        use_sde: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
     ) -> None:
         if isinstance(policy, str):
             check.choice("policy", policy, self.policy_aliases)
-        if not callable(learning_rate):
-            check.number("learning_rate", learning_rate, 0)
-        super().__init__(policy, env, learning_rate, support_multi_env=True, **sb3)
-        if policy == "CnnPolicy" and len(self.observation_space.shape or ()) != 3:
-            raise ValueError(f"CnnPolicy needs image observations, got {self.observation_space}")
-        self.n_options = check.integer("n_options", n_options)
-        self.gamma = check.number("gamma", gamma, 0, 1)
-        self.max_grad_norm = check.positive("max_grad_norm", max_grad_norm)
+        elif not (isinstance(policy, type) and issubclass(policy, OptionCriticPolicy)):
+            raise ValueError(f"policy must be a name or a kind of OptionCriticPolicy, got {policy}")
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            policy_kwargs=dict(policy_kwargs or {}),
+            tensorboard_log=tensorboard_log,
+            verbose=verbose,
+            device=device,
+            support_multi_env=True,
+            seed=seed,
+            use_sde=use_sde,
+        )
+        if policy == "CnnPolicy" and env is not None and not is_picture(self.observation_space):
+            raise ValueError(
+                f"CnnPolicy needs image observations, got {self.observation_space}; use MlpPolicy"
+            )
+        self.n_options = n_options
+        self.option_inputs = option_inputs
+        self.sharing = sharing
+        self.persistence = persistence
+        self.initial_termination = initial_termination
+        self.normalize_observations = normalize_observations
+        self.compile = compile
+        self.bfloat16 = bfloat16
+        self.stats_window_size = stats_window_size
+        self.convolves = policy in ("CnnPolicy", "MultiInputPolicy")
         self.options_frozen = False
-        self.lifetime_steps = 0
-        """Steps learned from in all calls of `learn`, across saves. Schedules follow it."""
-        self.option_statistics: dict[str, Any] = {}
-        """What was last logged about the options."""
-        self._moments = [0.0, 0.0, 0.0, 0.0]
-        self._last_option = np.zeros(0, dtype=np.int64)
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        wrapped = SafeAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        wrapped = CallAndReturn._wrap_env(env, verbose, monitor_wrapper)
         if wrapped.has_attr("smdp"):
             raise ValueError(
                 "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
@@ -80,273 +150,245 @@ class OptionAlgorithm(SafeAlgorithm, Presets):
         return wrapped
 
     def _policy_settings(self) -> dict[str, Any]:
-        return {}
+        """Return the arguments of the policy that follow from the agent's settings."""
+        standardise = self.normalize_observations
+        if standardise is None:
+            standardise = "features_extractor_class" not in self.policy_kwargs
+        return {
+            "n_options": self.n_options,
+            "option_inputs": self.option_inputs,
+            "sharing": self.sharing,
+            "convolve": self.convolves,
+            "normalize_observations": standardise,
+        }
 
     def _setup_model(self) -> None:
+        self._begin_setup()
+        for name in self.policy_kwargs.keys() & {
+            "n_options",
+            "option_inputs",
+            "sharing",
+            "initiation",
+        }:
+            setattr(self, name, self.policy_kwargs.pop(name))
+        self._fill_in_usual()
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
-        settings = {"n_options": self.n_options, **self._policy_settings(), **self.policy_kwargs}
-        spaces = self.observation_space, self.action_space
-        self.policy = self.policy_class(*spaces, self.lr_schedule, **settings).to(self.device)  # type: ignore[assignment]
-        self.n_options = self.policy.n_options
+        self.policy = self.policy_class(  # type: ignore[assignment]
+            self.observation_space,
+            self.action_space,
+            self.lr_schedule,
+            **self._policy_settings() | self.policy_kwargs,
+        ).to(self.device)
+        self.policy.network.start_options(
+            persistence=self.persistence or 0.0, termination=self.initial_termination
+        )
         self._seed_streams(self.seed)
+        self._updater = Updater(self._loss, self.policy.optimizer)
         self.freeze_options(self.options_frozen)
-        self._usage, self._starts = np.zeros(self.n_options), np.zeros(2)
-        self._totals = np.zeros(4)
+        self._finish_setup()
 
-    def _seed_streams(self, seed: int | None) -> None:
-        # Apart, so that evaluating during training leaves the training as it is.
-        entropy = None if seed is None else [seed, self.lifetime_steps]
-        self._rng = np.random.default_rng(entropy)
-        self._stream, self.policy.stream = new_stream(self._rng), new_stream(self._rng)
+    def _fill_in_usual(self) -> None:
+        """Give the settings that are None their values for this kind of task."""
+        usual = {"persistence": 0.0} | self.USUAL
+        if isinstance(self.action_space, spaces.Box):
+            usual |= self.USUAL_FOR_BOX_ACTIONS
+        if any(map(fits_dqn_trunk, parts_of(self.observation_space).values())):
+            usual |= self.USUAL_FOR_IMAGES
+        if self.option_inputs is not None:
+            usual |= self.USUAL_FOR_OPTION_INPUTS
+        for name, value in usual.items():
+            if getattr(self, name) is None:
+                setattr(self, name, value)
 
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        if seed is not None and hasattr(self, "policy"):
-            self._seed_streams(seed)
-
-    def freeze_options(self, frozen: bool = True) -> Self:
-        """Fix the options' policies and terminations, so that only the choice among them learns."""
-        self.options_frozen = frozen
-        for name, parameter in self.policy.network.named_parameters():
-            parameter.requires_grad_(name.startswith("critic.") or not frozen)
-        self._trained = [p for p in self.policy.parameters() if p.requires_grad]
-        self.policy.optimizer.zero_grad()
-        return self
-
-    @property
-    def options(self) -> Sequence[Option]:
-        """A copy of the learned options, as callables of the env's raw observations."""
-        return learned_options(self.policy, self.get_vec_normalize_env())
+    def _apply_settings(self) -> None:
+        self._fill_in_usual()
+        super()._apply_settings()
+        network = self.policy.network
+        encoders = [x for x in (network.encoder, network.option_encoder) if x is not None]
+        if self.bfloat16 and not any(encoder.has_extractor for encoder in encoders):
+            raise ValueError("bfloat16 needs images, or a features_extractor_class")
+        for encoder in encoders:
+            encoder.bfloat16 = self.bfloat16
+        self.policy.initiation = checked_initiation(
+            vars(self).get("initiation"), self.observation_space, self.n_options
+        )
+        check.choice("cost_discount", vars(self).get("cost_discount"), [None, 0, self.gamma])
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_trained",
-            "_rng",
-            "_usage",
-            "_starts",
-            "_totals",
-        ]
+        return [*super()._excluded_save_params(), "_updater", "_last_batch"]
 
-    def learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int | None = None,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """Train for `total_timesteps`, rounded up to whole rollouts; log every few rollouts."""
-        if self.env is None:
-            raise ValueError("env is missing: pass it to load, or call set_env")
-        total_timesteps = check.integer("total_timesteps", total_timesteps, 0)
-        resets = reset_num_timesteps or self._last_obs is None
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps,
-            callback,
-            reset_num_timesteps,
-            tb_log_name or type(self).__name__,
-            progress_bar,
+    # Learning.
+
+    def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
+        """Return the terms of the loss. They are summed, and each is logged as `train/NAME`.
+
+        Override this to add a term, or to replace one by using its name.
+
+        Args:
+            heads: the network's outputs for the batch's states, with gradients.
+            batch: what is fixed about the steps.
+
+        Returns:
+            A tensor of one number for each name.
+        """
+        log_prob, entropy = heads.actions.log_prob_and_entropy(
+            heads.policy_of(batch.option), batch.action
         )
-        if resets:
-            self._last_option = np.full(self.n_envs, self.n_options)
-        callback.on_training_start(locals(), globals())
-        iteration, interval = 0, log_interval or self.default_log_interval
-        while self.num_timesteps < total_timesteps:
-            callback.on_rollout_start()
-            rollout = self.collect_rollout(callback)
-            if rollout is None:
-                break
-            callback.on_rollout_end()
-            self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
-            self._current_progress_remaining = max(self._current_progress_remaining, 0.0)
-            self._update_learning_rate(self.policy.optimizer)
-            self.train(rollout)
-            iteration += 1
-            if iteration % interval == 0 or self.num_timesteps >= total_timesteps:
-                self.logger.record("time/iterations", iteration, exclude="tensorboard")
-                self.dump_logs()
-        callback.on_training_end()
-        return self
+        logit = of_option(heads.termination_logits, batch.last_option)
+        terms = {
+            "policy_loss": losses.policy_loss(log_prob, batch),
+            "termination_loss": losses.termination_loss(logit.sigmoid(), batch),
+        }
+        if (weight := self._policy_entropy_weight()) is not None:
+            terms["entropy_loss"] = entropy.sum() * (-weight / len(entropy))
+        if self.termination_ent_coef:
+            bonus = losses.termination_entropy(logit, batch)
+            terms["termination_entropy_loss"] = -self.termination_ent_coef * bonus
+        return terms
 
-    def train(self, rollout: Rollout) -> None:
-        """Learn from one rollout."""
-        raise NotImplementedError
+    def _policy_entropy_weight(self) -> Tensor | float | None:
+        return self.ent_coef or None
 
-    def _after_step(
-        self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any
-    ) -> None:
-        """See each step of the envs, before `_last_obs` moves on."""
+    def _loss(self, batch: Batch) -> dict[str, Tensor]:
+        return self.loss_terms(self.policy.network(batch.observations, batch.allowed), batch)
 
-    @torch.inference_mode()
-    def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
-        """Step the envs `n_steps` times; return None if the callback stops the training."""
-        env: Any = self.env
-        policy, n_envs = self.policy, self.n_envs
-        if policy.training and self._has_modes:
-            policy.set_training_mode(False)
-        seen, steps = [], []
-        finals: list[Any] = []
-        size = self.n_steps * n_envs
-        next_row = np.arange(size) + n_envs
-        for t in range(self.n_steps):
-            observations = each(np.array, self._last_obs)
-            features = policy.features(obs_as_tensor(observations, self.device))
-            last_option = self._last_option
-            actions, state = policy.decide(
-                features, last_option, policy.allowed(observations), self._stream
-            )
-            clipped_actions = policy.to_env(actions)
-            new_obs, rewards, dones, infos = env.step(clipped_actions)
-            self.num_timesteps += n_envs
-            self.lifetime_steps += n_envs
-            seen.append(observations)
-            steps.append((actions, last_option, state.option, state.switched, rewards.copy()))
-            self._after_step(state.option, observations, rewards, dones, infos, new_obs)
-            self._last_obs, self._last_episode_starts, self._last_option = (
-                new_obs,
-                dones,
-                state.option,
-            )
-            if np.count_nonzero(dones):
-                self._last_option = np.where(dones, self.n_options, state.option)
-                self._update_info_buffer(infos, dones)
-                for e in np.flatnonzero(dones):
-                    self._episode_num += 1
-                    next_row[t * n_envs + e] = -1
-                    if infos[e].get("TimeLimit.truncated"):
-                        next_row[t * n_envs + e] = size + n_envs + len(finals)
-                        finals.append(
-                            each(lambda x: np.array(x)[None], infos[e]["terminal_observation"])
-                        )
-            callback.update_locals(locals())
-            if not callback.on_step():
-                return None
-        stacked = each(lambda *parts: np.concatenate(parts), *seen, self._last_obs, *finals)
-        action, last_option, option, switched, reward = map(
-            np.concatenate, zip(*steps, strict=True)
-        )
-        if not np.isfinite(reward).all():
-            raise ValueError(
-                f"env returned a NaN or infinite reward before step {self.num_timesteps}"
-            )
-        self._usage += np.bincount(option, minlength=self.n_options)
-        self._starts += np.count_nonzero(switched), np.count_nonzero(last_option == self.n_options)
-        return Rollout(
-            stacked, action, last_option, option, switched, reward.astype(np.float32), next_row
+    def _experience(self, rollout: Rollout) -> Experience:
+        return Experience(
+            rollout, self.policy, gamma=self.gamma, options_learn=not self.options_frozen
         )
 
-    @property
-    def _has_modes(self) -> bool:
-        """Whether the network has layers, such as dropout, that differ in training."""
-        return "features_extractor_class" in self.policy_kwargs
-
-    def _outputs(self, observations: Any) -> Outputs:
-        """Run the network on a batch of tensors."""
-        if self._has_modes:
-            self.policy.set_training_mode(torch.is_grad_enabled() and not self.options_frozen)
-        features = self.policy.features(observations)
-        return self.policy.network.act(features), self.policy.network.judge(features)
-
-    def _estimates(
-        self, outputs: Sequence[torch.Tensor], observations: Any, cost: float
-    ) -> Estimates:
-        actor, critic = map(to_numpy, outputs)
-        return self.policy.estimates(actor, critic, observations, cost)
-
-    def _track_values(self, targets: NDArray[Any], errors: NDArray[Any]) -> None:
-        """Keep the critic's outputs near mean 0 and variance 1, whatever the rewards' scale."""
-        count, mean, variance, miss = self._moments
-        count = min(count + len(targets), max(VALUE_MEMORY, len(targets)))
-        deviations = targets - mean
-        drift = float(deviations.sum()) / count
-        variance += (float(deviations @ deviations) - len(targets) * variance) / count - drift**2
-        mean, variance = mean + drift, max(variance, 0.0)
-        miss += (float(errors @ errors) - len(errors) * miss) / count
-        self._moments = [count, mean, variance, miss]
-        # The scale also covers the errors, or level targets would be out of a small step's reach.
-        network, scale = (
-            self.policy.network,
-            max(math.sqrt(max(variance, miss, 0)), 0.01 * abs(mean), 0.01),
-        )
-        if max(abs(mean - network.value_shift), abs(scale - network.value_scale)) > 0.1 * scale:
-            network.rescale_values(mean, scale)
-
-    def _gradients(
-        self, outputs: Outputs, batch: Batch, rows: NDArray[np.int64], coefficients: Coefficients
-    ) -> list[NDArray[np.float32]]:
-        """Return the mean loss's gradients by the outputs, whose first rows are `batch[rows]`."""
-        actor, critic = map(to_numpy, outputs)
-        gradients = [np.zeros_like(actor), np.zeros_like(critic)]
-        scratch = np.empty((4, actor.shape[1]))
-        ascent(
-            batch,
-            rows,
-            actor,
-            critic,
-            coefficients,
-            gradients[0],
-            gradients[1],
-            scratch,
-            self._totals,
-        )
-        for gradient in gradients:
-            gradient *= -1 / len(rows)
-        return gradients
-
-    def _descend(self, outputs: Outputs, gradients: list[NDArray[np.float32]]) -> None:
-        """Take one optimiser step, unless the gradient is not finite."""
-        for parameter in self._trained:
-            parameter.grad = None
-        skip = int(self.options_frozen)
-        tensors = [torch.from_numpy(gradient).to(self.device) for gradient in gradients[skip:]]
-        torch.autograd.backward(outputs[skip:], tensors)
-        grads = [p.grad for p in self._trained if p.grad is not None]
-        norm = float(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads))))
-        if not math.isfinite(norm):
+    def _descend(self, minibatches: Iterable[Minibatch]) -> None:
+        """Take a gradient step on each one. Only the sums for the log then leave the device."""
+        kind, optimizer = CompiledUpdater if self.compile else Updater, self.policy.optimizer
+        if type(self._updater) is not kind or self._updater.optimizer is not optimizer:
+            self._updater = kind(self._loss, optimizer)
+        self._updater.begin(self.max_grad_norm)
+        with torch.enable_grad():
+            for minibatch in minibatches:
+                if not self.policy.training:
+                    self._enter_training_mode()
+                self._updater.step(minibatch)
+                self._n_updates += 1
+                self._last_batch = minibatch
+        if not self._updater.read():
             raise ValueError(
                 f"the loss is NaN or infinite at step {self.num_timesteps}, and the update was not "
                 "applied; check the env's observations, or lower learning_rate"
             )
-        if norm > self.max_grad_norm:
-            torch._foreach_mul_(grads, self.max_grad_norm / norm)
-        self.policy.optimizer.step()
-        self._n_updates += 1
+
+    def _enter_training_mode(self) -> None:
+        self.policy.set_training_mode(True)
+        for module in self.policy.network.option_modules() if self.options_frozen else ():
+            module.eval()
+
+    @torch.no_grad()
+    def _drift(self, batch: Batch) -> tuple[Heads, Tensor]:
+        """Return the heads, and the log of π over what it was when the batch's steps were taken."""
+        self.policy.set_training_mode(False)
+        heads = self.policy.network(batch.observations, batch.allowed)
+        log_prob, _ = heads.actions.log_prob_and_entropy(
+            heads.policy_of(batch.option), batch.action
+        )
+        return heads, log_prob - batch.old_log_prob
 
     def dump_logs(self) -> None:
-        """Write the logs, with option statistics over the steps since the last call."""
-        record, seconds = self.logger.record, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
-        if self.ep_info_buffer:
-            record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
-            record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))
-        if self.ep_success_buffer:
-            record("rollout/success_rate", safe_mean(self.ep_success_buffer))
-        if steps := self._usage.sum():
-            chosen, first = self._starts
-            self.option_statistics = {
-                "started": int(chosen),
-                "mean_duration": float(steps / max(chosen, 1)),
-                "usage": self._usage / steps,
-                "termination_rate": float((chosen - first) / max(steps - first, 1)),
-            }
-            for key in ("mean_duration", "termination_rate"):
-                record(f"options/{key}", self.option_statistics[key])
-            for o, share in enumerate(self._usage / steps):
-                record(f"options/usage_{o}", share)
-        if weight := self._totals[0]:
+        """Write the logs: means of the loss terms and option statistics since the last call."""
+        record = self.logger.record
+        for name, value in self._updater.means().items():
+            record(f"train/{name}", value)
+        if (last := vars(self).pop("_last_batch", None)) is not None:
+            batch = last.taken()
+            heads, log_ratio = self._drift(batch)
+            usage = self._counts.statistics()["usage"]
             record(
-                "train/value_loss", self._totals[1] / weight * self.policy.network.value_scale**2
+                "options/diversity", diversity(to_numpy(heads.distances_from(batch.option)), usage)
             )
-            record("train/approx_kl", self._totals[2] / weight)
-            record("train/clip_fraction", self._totals[3] / weight)
-        record("train/n_updates", self._n_updates, exclude="tensorboard")
-        record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))
-        record("time/time_elapsed", int(seconds), exclude="tensorboard")
-        record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
-        self._usage[:] = self._starts[:] = self._totals[:] = 0
-        self.logger.dump(step=self.num_timesteps)
+            record("train/approx_kl", losses.approximate_kl(log_ratio).item())
+            if batch.clip_range is not None:
+                clipped = log_ratio.expm1().abs() > batch.clip_range
+                record("train/clip_fraction", clipped.float().mean().item())
+            if (log_std := self.policy.network.log_std) is not None:
+                record("train/std", log_std.detach().exp()[batch.option].mean().item())
+        super().dump_logs()
+
+    # Using what was learned.
+
+    def freeze_options(self, frozen: bool = True) -> Self:
+        """Fix the options' policies and terminations, so that only the choice among them learns.
+
+        Args:
+            frozen: False lets them learn again.
+
+        Returns:
+            The agent.
+        """
+        self.options_frozen, network = frozen, self.policy.network
+        for module in network.option_modules():
+            module.requires_grad_(not frozen)
+        if network.log_std is not None:
+            network.log_std.requires_grad_(not frozen)
+        self.policy.optimizer.zero_grad()
+        self.policy.set_training_mode(False)
+        return self
+
+    def transfer(self, env: Any, frozen: bool = True, **settings: Any) -> Self:
+        """Make a new agent with these options, and with fresh values and policy over options.
+
+        Args:
+            env: the new task. It must have the same actions, and what the options see: their
+                `option_inputs`, or without those the same observations.
+            frozen: keep the options as they are, so that only the choice among them learns.
+            settings: settings of the new agent that differ from this one's.
+
+        Returns:
+            The new agent. This one is not changed.
+        """
+        return transferred(self, env, settings).freeze_options(frozen)
+
+    @property
+    def options(self) -> LearnedOptions:
+        """A copy of the learned options, as callables of the env's raw observations."""
+        return LearnedOptions(self.policy, self.get_vec_normalize_env())
+
+    @torch.no_grad()
+    def inspect(self, observations: Any) -> Inspection:
+        """Return the options' values, terminations, chances of being chosen and policies.
+
+        Args:
+            observations: one raw observation, or a batch (a dict of arrays for a Dict space).
+
+        Returns:
+            Arrays with a row for each observation.
+        """
+        self.policy.set_training_mode(False)
+        heads = self.policy.heads(self.policy.obs_to_tensor(self._as_seen(observations))[0])
+
+        def array(tensor: Tensor) -> Any:
+            return to_numpy(tensor).astype(np.float64)
+
+        return Inspection(
+            q=array(heads.q),
+            beta=array(heads.beta),
+            mu=array(heads.mu),
+            policy=array(heads.actions.summary(heads.policy_rows)),
+            value=array(heads.value),
+        )
+
+    def export(self, path: str | Path) -> None:
+        """Write the deterministic agent as a graph that runs without this library.
+
+        The graph takes a batch of raw observations (an input for each key of a Dict) and the
+        option state, `option` and `survival`. It returns `action`, `next_option` and
+        `next_survival`. At the start of an episode, `option` is `n_options`.
+
+        Args:
+            path: a `.onnx` file, which needs the `export` extra, or a `.pt2` file for
+                `torch.export.load`.
+        """
+        from gym_options.agents.deep.export import OptionCriticStep, write
+
+        write(OptionCriticStep(self, self.policy), path)

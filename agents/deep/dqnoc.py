@@ -2,43 +2,73 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
-from stable_baselines3.common.utils import obs_as_tensor, polyak_update
-from torch import nn, optim
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.common.utils import polyak_update
+from torch import Tensor, nn, optim
 
-from gym_options import _checks as check
-from gym_options._files import replacing
+from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
-from gym_options.agents.deep.exploration import Exploration
-from gym_options.agents.deep.losses import Batch, Coefficients
-from gym_options.agents.deep.policy import OptionCriticPolicy, each, to_numpy
-from gym_options.agents.deep.returns import Rollout, make_batch
+from gym_options.agents.deep.batches import each, take
+from gym_options.agents.deep.heads import Heads, of_option
+from gym_options.agents.deep.losses import Batch, Replay
+from gym_options.agents.deep.off_policy import Replaying
+from gym_options.agents.deep.policy import OptionCriticPolicy
+from gym_options.agents.deep.replay import Samples
+from gym_options.agents.deep.rollout import Rollout
+from gym_options.agents.deep.updates import Minibatch
 
 
-class DQNOC(OptionAlgorithm):
+class DQNOC(Replaying, OptionAlgorithm):
     """DQN-OC, with DQN's argument names.
 
     The critic learns by intra-option Q-learning from replayed (s, o, r, s') and a target network.
     The policies (by the estimator 5.17) and the terminations learn only from the last `train_freq`
-    steps. Options are chosen epsilon-greedily.
+    steps. Options are chosen ε-greedily.
 
     Args:
-        deliberation_cost: the margin eta of the termination gradient (tau = 0), in reward units.
-        exploration_fraction: the share of the first `learn` call over which epsilon falls.
-        initial_ent_coef: falls to `ent_coef` as epsilon does, so that the policies do not commit
-            to what an untrained critic says.
-        normalize_values: standardise the critic's targets and scale advantages alike.
-        sb3: `policy_kwargs`, `seed`, `device`, `verbose`, `tensorboard_log`, `stats_window_size`.
+        policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
+        env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
+        n_options: how many options to learn.
+        deliberation_cost: the margin η of the termination gradient (τ = 0), in reward units. None
+            follows the rewards' scale: it is `RELATIVE_COST` standard deviations of the values.
+        learning_rate: the step size, or a function of the share of training that remains.
+        buffer_size: how many steps are kept for replay.
+        learning_starts: the steps before the first update, counted across saves.
+        batch_size: replayed steps in an update.
+        tau: the share of the way that the target network moves at each of its updates.
+        gamma: the discount.
+        train_freq: steps of each env between updates.
+        gradient_steps: updates each time; -1 is one for each step taken.
+        replay_buffer_class: a kind of SB3 `ReplayBuffer`, whose actions will be options.
+        replay_buffer_kwargs: its arguments.
+        optimize_memory_usage: keep each observation once, as in DQN.
+        n_steps: the steps in a replayed return.
+        target_update_interval: steps between updates of the target network.
+        exploration_fraction: the share of the first `learn` call over which ε falls.
+        exploration_initial_eps: ε at the start.
+        exploration_final_eps: ε from then on.
+        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
+            actions.
+        initial_ent_coef: falls to `ent_coef` as ε does, so that the policies do not commit to what
+            an untrained critic says. None is `INITIAL_ENT_COEF`, or 0 for Box actions.
+        termination_ent_coef: the entropy bonus of the terminations.
+        max_grad_norm: the gradient is clipped to this norm.
+        normalize_values: standardise the critic's targets, and scale and centre advantages.
+        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
+            `policy_kwargs`, `seed` and `device`.
     """
 
+    RELATIVE_COST = 0.05
+    USUAL = {"ent_coef": 0.02, "initial_ent_coef": 0.5, "sharing": 0.0}
+    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "initial_ent_coef": 0.0}
     default_log_interval = 250
     PRESETS = {
         "thesis": {
@@ -66,7 +96,7 @@ class DQNOC(OptionAlgorithm):
         policy: str | type[OptionCriticPolicy],
         env: Any,
         n_options: int = 4,
-        deliberation_cost: float = 0.01,
+        deliberation_cost: float | None = None,
         *,
         learning_rate: Any = 5e-4,
         buffer_size: int = 10_000,
@@ -74,187 +104,203 @@ class DQNOC(OptionAlgorithm):
         batch_size: int = 32,
         tau: float = 1.0,
         gamma: float = 0.99,
-        train_freq: int = 4,
+        train_freq: Any = 4,
         gradient_steps: int = 1,
         replay_buffer_class: type[ReplayBuffer] | None = None,
         replay_buffer_kwargs: dict[str, Any] | None = None,
         optimize_memory_usage: bool = False,
+        n_steps: int = 1,
         target_update_interval: int = 200,
         exploration_fraction: float = 0.1,
         exploration_initial_eps: float = 1.0,
         exploration_final_eps: float = 0.05,
-        ent_coef: float = 0.02,
-        initial_ent_coef: float = 0.5,
+        ent_coef: float | None = None,
+        initial_ent_coef: float | None = None,
         termination_ent_coef: float = 0.002,
         max_grad_norm: float = 10.0,
         normalize_values: bool = True,
         _init_setup_model: bool = True,
-        **sb3: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(policy, env, n_options, learning_rate, gamma, max_grad_norm, **sb3)
-        self.deliberation_cost = check.number("deliberation_cost", deliberation_cost, 0)
-        self.buffer_size = check.integer("buffer_size", buffer_size)
-        self.learning_starts = check.integer("learning_starts", learning_starts, 0)
-        self.batch_size = check.integer("batch_size", batch_size)
-        self.tau = check.number("tau", tau, 0, 1)
-        if isinstance(train_freq, tuple) and train_freq[1:] == ("step",):
-            train_freq = train_freq[0]
-        self.train_freq = self.n_steps = check.integer("train_freq", train_freq)
-        self.gradient_steps = check.integer("gradient_steps", gradient_steps, -1)
+        super().__init__(policy, env, learning_rate=learning_rate, n_options=n_options, **shared)
+        self.deliberation_cost = deliberation_cost
+        self.buffer_size = buffer_size
+        self.learning_starts = learning_starts
+        self.batch_size = batch_size
+        self.tau = tau
+        self.gamma = gamma
+        self.train_freq = train_freq
+        self.gradient_steps = gradient_steps
         self.replay_buffer_class = replay_buffer_class
         self.replay_buffer_kwargs = replay_buffer_kwargs or {}
         self.optimize_memory_usage = optimize_memory_usage
-        self.target_update_interval = check.integer(
-            "target_update_interval", target_update_interval
-        )
-        self._exploration = Exploration(
-            exploration_initial_eps, exploration_final_eps, exploration_fraction
-        )
-        self.ent_coef = check.number("ent_coef", ent_coef, 0)
-        self.initial_ent_coef = check.number("initial_ent_coef", initial_ent_coef, 0)
-        self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
+        self.n_steps = n_steps
+        self.target_update_interval = target_update_interval
+        self.exploration_fraction = exploration_fraction
+        self.exploration_initial_eps = exploration_initial_eps
+        self.exploration_final_eps = exploration_final_eps
+        self.ent_coef = ent_coef
+        self.initial_ent_coef = initial_ent_coef
+        self.termination_ent_coef = termination_ent_coef
+        self.max_grad_norm = max_grad_norm
         self.normalize_values = normalize_values
-        self._target_updated_at, self._advantage_mean = 0, 0.0
+        self._target_updated_at = 0
         if _init_setup_model:
             self._setup_model()
 
     @property
+    def rollout_length(self) -> int:
+        return int(self.train_freq.frequency)
+
+    @property
     def exploration_rate(self) -> float:
-        """Epsilon. It follows `lifetime_steps`, so neither loading nor reading it changes it."""
-        return self._exploration(self.lifetime_steps)
+        """ε. It follows `lifetime_steps`, so neither loading nor reading it changes it."""
+        return self._falling(
+            self.exploration_initial_eps, self.exploration_final_eps, steps=self.lifetime_steps
+        )
 
     def _policy_settings(self) -> dict[str, Any]:
-        return {"epsilon": self.exploration_rate}
+        return super()._policy_settings() | {"epsilon": self.exploration_rate}
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self.target = copy.deepcopy(self.policy, {id(self.policy.optimizer): None}).eval()
-        is_dict = isinstance(self.observation_space, spaces.Dict)
-        buffer: Any = self.replay_buffer_class or (DictReplayBuffer if is_dict else ReplayBuffer)
+        self.target = self.policy.snapshot()
+        self._entropy_now = torch.zeros((), device=self.device)
+
+    def _apply_settings(self) -> None:
+        super()._apply_settings()
+        if self.train_freq.unit != TrainFrequencyUnit.STEP:
+            raise ValueError("train_freq must count steps, since the options learn from fresh ones")
+        self.policy.set_epsilon(self.exploration_rate)
         # The critic needs no actions, so the buffer keeps the option in their place.
-        self.replay_buffer = buffer(
-            self.buffer_size,
-            self.observation_space,
-            spaces.Discrete(self.n_options),
-            device=self.device,
-            n_envs=self.n_envs,
-            optimize_memory_usage=self.optimize_memory_usage,
-            **self.replay_buffer_kwargs,
-        )
+        self._update_buffer(spaces.Discrete(self.n_options))
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer", "target"], []
 
-    def save_replay_buffer(self, path: Any) -> None:
-        """Pickle the replay buffer, which `save` leaves out."""
-        with replacing(path if str(path).endswith(".pkl") else f"{path}.pkl") as scratch:
-            save_to_pkl(scratch, self.replay_buffer)
-
-    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load what `save_replay_buffer` wrote."""
-        self.replay_buffer = load_from_pkl(path)
-        self.replay_buffer.device = self.device
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_entropy_now"]
 
     def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
-        self._exploration.plan(self._total_timesteps)
-        self.policy.epsilon = self.exploration_rate
+        self.policy.set_epsilon(self.exploration_rate)
         self.logger.record("rollout/exploration_rate", self.policy.epsilon)
+        callback.update_locals({"replay_buffer": self.replay_buffer})
         return super().collect_rollout(callback)
 
-    def _after_step(
-        self, option: Any, observations: Any, rewards: Any, dones: Any, infos: Any, new_obs: Any
-    ) -> None:
-        normalizer = self._vec_normalize_env
+    def _after_step(self, rollout: Rollout, t: int, dones: Any, infos: Any) -> None:
+        """Keep the step for replay, as it was before any `VecNormalize`."""
+        began, arrived = take(rollout.observations, t), take(rollout.observations, t + 1)
+        rewards, normalizer = rollout.rewards[t], self._vec_normalize_env
         if normalizer is not None:
-            observations, rewards = self._last_original_obs, normalizer.get_original_reward()
-            new_obs = self._last_original_obs = normalizer.get_original_obs()
+            began, rewards = self._last_original_obs, normalizer.get_original_reward()
+            arrived = self._last_original_obs = normalizer.get_original_obs()
         if np.count_nonzero(dones):
-            new_obs = each(np.array, new_obs)
+            arrived = each(np.array, arrived)
             for e in np.flatnonzero(dones):
                 final = infos[e]["terminal_observation"]
                 final = final if normalizer is None else normalizer.unnormalize_obs(final)
-                each(lambda batch, row, e=e: batch.__setitem__(e, row), new_obs, final)
-        copies = each(np.asarray, observations), each(np.asarray, new_obs)  # `add` edits dicts.
-        self.replay_buffer.add(*copies, option, rewards, dones, infos)
+                each(lambda batch, row, e=e: batch.__setitem__(e, row), arrived, final)
+        began, arrived = each(np.asarray, began), each(np.asarray, arrived)  # `add` edits dicts.
+        self.replay_buffer.add(began, arrived, rollout.options[t], rewards, dones, infos)
+
+    def _policy_entropy_weight(self) -> Tensor:
+        return self._entropy_now
+
+    def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
+        """As in `OptionAlgorithm`. `heads` and `batch` are of the fresh steps; see `batch.replay`."""
+        assert batch.replay is not None
+        terms = {} if batch.replay.only else super().loss_terms(heads, batch)
+        return terms | {"value_loss": losses.replay_loss(batch.replay)}
+
+    def _loss(self, batch: Batch) -> dict[str, Tensor]:
+        """Run the network once, on the fresh steps and the replayed ones together."""
+        replay, n = batch.replay, len(batch.option)
+        assert replay is not None
+        both = each(
+            lambda fresh, old: torch.cat(
+                [fresh, old.reshape(-1, *fresh.shape[1:]).to(fresh.dtype)]
+            ),
+            batch.observations,
+            replay.observations,
+        )
+        heads = self.policy.network(both)
+        replay = replay._replace(standard_q=of_option(heads.standard_q[n:], replay.option))
+        return self.loss_terms(heads[:n], batch._replace(replay=replay))
 
     @torch.no_grad()
-    def _replay(self) -> tuple[Any, Any, Any]:
-        """Return replayed observations, their options and the targets r + gamma U(s', o)."""
-        sample = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
-        arrived, network = sample.next_observations, self.policy.network
-        actor = to_numpy(network.act(self.policy.features(arrived)))
-        critic = to_numpy(self.target.network.judge(self.target.features(arrived)))
-        self.target.epsilon = self.policy.epsilon
-        u = self.target.estimates(actor, critic, arrived, 0.0).u
-        option, reward, done = (
-            to_numpy(x)[:, 0] for x in (sample.actions, sample.rewards, sample.dones)
-        )
-        return (
-            sample.observations,
-            option,
-            reward + self.gamma * (1 - done) * u[np.arange(len(u)), option],
-        )
-
-    def _centre(self, batch: Batch) -> None:
-        """Take recent advantages' mean off: a lagging critic would else praise every action."""
-        mean = float(batch.advantage.sum()) / len(batch.option)
-        batch.advantage[:] -= self._advantage_mean
-        self._advantage_mean += min(len(batch.option) / 50, 0.5) * (mean - self._advantage_mean)
-
-    def _update(self, rollout: Rollout | None) -> None:
-        """Step the critic on replay and, in the same pass, the options on `rollout`."""
-        network = self.policy.network
-        observations, option, target = self._replay()
-        if rollout is not None:
-            fresh = obs_as_tensor(rollout.observations, self.device)
-            observations = each(
-                lambda a, b: torch.cat([a, b.reshape(-1, *a.shape[1:])]), fresh, observations
-            )
-        outputs = self._outputs(observations)
-        if rollout is None:
-            gradients = [np.zeros(output.shape, dtype=np.float32) for output in outputs]
-        else:
-            estimates = self._estimates(
-                [x.detach()[: -len(option)] for x in outputs], rollout.observations, 0.0
-            )
-            batch = make_batch(
-                self.policy, rollout, estimates, gamma=self.gamma, trace=0.0, cost=0.0
-            )
-            coefficients = Coefficients(
-                margin=self.deliberation_cost,
-                advantage_scale=1 / network.value_scale,
-                value=0.0,
-                policy_entropy=self._exploration(
-                    self.lifetime_steps, (self.initial_ent_coef, self.ent_coef)
-                ),
-                termination_entropy=self.termination_ent_coef,
-                continuous=network.continuous,
-                learn_mu=False,
-            )
-            if self.normalize_values:
-                self._centre(batch)
-            batch = batch._replace(target=network.standardised(batch.target))
-            gradients = self._gradients(
-                outputs, batch, np.arange(len(rollout.reward)), coefficients
-            )
-        replayed = np.arange(-len(option), 0), option
-        error = to_numpy(outputs[1])[replayed] - network.standardised(target)
-        gradients[1][replayed] = error.clip(-1, 1) / len(option)  # The Huber loss, as in DQN.
-        self._descend(outputs, gradients)
-        if self.normalize_values:
-            self._track_values(target, error * network.value_scale)
-
     def train(self, rollout: Rollout) -> None:
-        if (
-            self.replay_buffer.size() * self.n_envs <= self.learning_starts
-            and not self.replay_buffer.full
-        ):
+        held = self.replay_buffer.size() * self.n_envs
+        enough = min(self.learning_starts, self.batch_size, self.buffer_size // 2)
+        if self.lifetime_steps <= self.learning_starts or held < max(enough, 2 * self.n_envs):
             return
-        for step in range(len(rollout.reward) if self.gradient_steps < 0 else self.gradient_steps):
-            self._update(None if step else rollout)
+        self._entropy_now.fill_(
+            self._falling(self.initial_ent_coef, self.ent_coef, steps=self.lifetime_steps)
+        )
+        self._descend(self._batches(rollout))
         if self.lifetime_steps - self._target_updated_at >= self.target_update_interval:
             self._target_updated_at = self.lifetime_steps
-            online, target = self.policy.network, self.target.network
-            target.rescale_values(online.value_shift, online.value_scale)
-            polyak_update(online.parameters(), target.parameters(), self.tau)
-            polyak_update(online.buffers(), target.buffers(), 1.0)
+            self._update_target()
+
+    @torch.no_grad()
+    def _batches(self, rollout: Rollout) -> Iterator[Minibatch]:
+        network, seen = self.policy.network, self._experience(rollout)
+        errors = returns.intra_option_errors(
+            seen.steps, q=seen.q, u=seen.arrival_values(0.0), trace=0
+        )
+        fresh = None
+        for _ in range(int(rollout.real.sum()) if self.gradient_steps < 0 else self.gradient_steps):
+            observations, option, target = self._replayed()
+            if self.normalize_values:
+                # The fresh steps' errors stand in for the replayed ones', which would need a pass.
+                typical = seen.real(errors).square().mean().sqrt().expand_as(target)
+                network.value_scale.update(
+                    targets=target, errors=typical, layers=[network.value_layer()]
+                )
+            replay = Replay(
+                observations, option, network.value_scale.standardised(target), fresh is not None
+            )
+            if fresh is None:
+                unit, mean = network.value_scale.scale, network.advantage_scale.mean
+                margin = self.deliberation_cost
+                fresh = seen.batch(
+                    errors=errors,
+                    margin=self.RELATIVE_COST * unit if margin is None else margin,
+                    unit=unit,
+                    baseline=mean,
+                )
+                if self.normalize_values:  # A lagging critic would else praise every action.
+                    share = min(len(fresh.option) / 50, 0.5)
+                    mean.lerp_(seen.real(errors).mean().nan_to_num(0, 0, 0), share)
+            yield Minibatch(fresh._replace(replay=replay))
+
+    def _replayed(self) -> tuple[Any, Tensor, Tensor]:
+        """Return replayed observations, their options and the targets R + γⁿ U(s', last option).
+
+        U takes β from the network as it is, and Q from the target network.
+        """
+        sample = self.replay_buffer.sample(self.batch_size, env=self._vec_normalize_env)
+        arrived, network = sample.next_observations, self.policy.network
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        self.target.set_epsilon(self.policy.epsilon)  # type: ignore[arg-type]
+        self.target.initiation = self.policy.initiation
+        heads = self.target.heads(arrived)
+        beta = network.run_actor(network.cut(arrived))[1].sigmoid()
+        u = returns.arrival_values(q=heads.q, beta=beta, value=heads.value, cost=0.0)
+        last = sample.last_actions if isinstance(sample, Samples) else sample.actions
+        discounts = self.gamma if sample.discounts is None else sample.discounts
+        target = sample.rewards + discounts * (1 - sample.dones) * u.gather(1, last.long())
+        return sample.observations, sample.actions[:, 0].long(), target[:, 0]
+
+    def _update_target(self) -> None:
+        online, target = self.policy.network, self.target.network
+        if online.state_dict().keys() != target.state_dict().keys():
+            self.target = self.policy.snapshot()  # The network has been pruned, or the like.
+            return
+        # Averaging weights makes sense only once they stand for values in the same units.
+        target.value_scale.adopt(
+            online.value_scale.shift, online.value_scale.scale, layers=[target.value_layer()]
+        )
+        polyak_update(online.parameters(), target.parameters(), self.tau)
+        for new, old in zip(online.buffers(), target.buffers(), strict=True):
+            old.copy_(new)

@@ -1,185 +1,232 @@
-"""The loss terms of all deep option-critic agents, as gradients of the network's output rows.
+"""The terms of the deep option-critics' loss. Each is a mean over a batch of steps.
 
-For a row in state s, with o the option that arrived there and a the action taken, we ascend
-
-    policy        sum_o' weight(o') [ clip(pi(a | s, o')) advantage(o') + c_pi H(pi) ]
-                  - c_d mean over the other options of clip(pi(a | s, o')) min(1, pi / running pi)
-    termination   - beta(s, o) (Q(s, o) - V(s) + eta)                   + c_beta H(beta)
-    choice        beta(s, o) sum_o' mu(o' | s) (Q(s, o') - V(s))        + c_mu H(mu)
-    value         - c_Q sum_o' weight(o') (Q(s, o') - target(o'))^2
-
-These are the terms of Theorem 5.2. Each probability is clipped as in PPO: it earns nothing for
-moving further than `clip_range` from its old value. torch carries the gradients on through the
-network; taking these few through autograd as well would triple the time of a small update.
+A step began in the state s, which the option `last_option` arrived in. The option o, the same one
+or a new one, then took the action a. The first three terms are those of the option-critic gradient
+(Theorem 5.2 of Bacon, 2018); a bar marks what is fixed while the network changes.
 """
 
 from __future__ import annotations
 
-import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
 
-from gym_options._jit import inline, kernel
-from gym_options._sampling import sigmoid
-
-Floats = NDArray[np.float32]
+from gym_options.agents.deep.heads import Heads, of_option
 
 
 class Batch(NamedTuple):
-    """What is fixed about each row while the network changes."""
+    """What is fixed about some steps while the network changes. `i` counts them.
 
-    action: Floats
-    last_option: NDArray[np.int64]
-    option: NDArray[np.int64]
-    weight: Floats
-    advantage: Floats
-    target: NDArray[np.float64]
-    """Standardised, like the critic's outputs."""
-    option_advantage: NDArray[np.float64]
-    """Q - V."""
-    old_actor: Floats
-    old_mu: NDArray[np.float64]
+    Advantages are divided by a measure of their size, so no term depends on the rewards' units.
 
-
-class Coefficients(NamedTuple):
-    """The constants of the loss. Advantages and `margin` are multiplied by `advantage_scale`."""
-
-    margin: float = 0.0
-    advantage_scale: float = 1.0
-    clip_range: float = math.inf
-    value: float = 0.5
-    policy_entropy: float = 0.0
-    termination_entropy: float = 0.0
-    mu_entropy: float = 0.0
-    diversity: float = 0.0
-    continuous: bool = False
-    learn_mu: bool = True
-
-
-@inline
-def _log_softmax(logits: NDArray[Any], out: NDArray[np.float64]) -> None:
-    top, total = -math.inf, 0.0
-    for k in range(len(logits)):
-        top = max(top, float(logits[k]))
-    for k in range(len(logits)):
-        total += math.exp(logits[k] - top)
-    shift = top + math.log(total)
-    for k in range(len(logits)):
-        out[k] = logits[k] - shift
-
-
-@inline
-def _pull(advantage: float, ratio: float, clip_range: float) -> float:
-    """The derivative of min(ratio A, clip(ratio) A) by the log-probability."""
-    return 0.0 if (ratio - 1) * np.sign(advantage) > clip_range else advantage * ratio
-
-
-@inline
-def _through_softmax(
-    log_p: NDArray[np.float64], pulls: NDArray[np.float64], entropy: float, out: Floats
-) -> None:
-    """Write the gradient of sum_k pulls[k] log p[k] + entropy H(p) by the logits."""
-    total = 0.0
-    for k in range(len(out)):
-        pulls[k] -= entropy * math.exp(log_p[k]) * log_p[k]
-        total += pulls[k]
-    for k in range(len(out)):
-        out[k] = pulls[k] - total * math.exp(log_p[k])
-
-
-@inline
-def log_likelihood(
-    policy: Floats, action: Floats, continuous: bool, log_p: NDArray[np.float64]
-) -> float:
-    """log pi(action), less a constant. For logits, `log_p` is left holding all of log pi."""
-    if not continuous:
-        _log_softmax(policy, log_p)
-        return float(log_p[int(action[0])])
-    total, size = 0.0, len(action)
-    for k in range(size):
-        total -= (
-            0.5 * ((action[k] - policy[k]) * math.exp(-policy[size + k])) ** 2 + policy[size + k]
-        )
-    return total
-
-
-@kernel
-def ascent(
-    batch: Batch,
-    rows: NDArray[np.int64],
-    actor: Floats,
-    critic: Floats,
-    c: Coefficients,
-    d_actor: Floats,
-    d_critic: Floats,
-    scratch: NDArray[np.float64],
-    totals: NDArray[np.float64],
-) -> None:
-    """Write the gradients for `batch[rows[i]]` at the outputs `actor[i]` and `critic[i]`.
-
-    `d_actor` and `d_critic` start at zero. `totals` gathers the weight, squared value error,
-    approximate KL divergence and clipped weight of the policy terms.
+    Attributes:
+        observations: the states s, as the network takes them.
+        allowed: `[i, o]`, which options can start there; None is all.
+        action: `[i, :]`, counted from 0.
+        option: `[i]`, the option o that took the action.
+        last_option: `[i]`, the option that arrived; 0 at the start of an episode.
+        arrived: `[i]`, 1 if an option arrived, and 0 at the start of an episode.
+        target: `[i]`, the return that Q(s, o) should be, standardised like `Heads.standard_q`.
+        advantage: `[i]`, the action's advantage within the option.
+        ending_advantage: `[i]`, V(s) - Q(s, last_option) - η, or 0 at the start of an episode.
+        option_advantage: `[i, o]`, Q(s, o) - V(s).
+        old_log_prob: `[i]`, log π(a | s, o) when the step was taken.
+        old_beta: `[i]`, β(s, last_option) then, or 1 at the start of an episode.
+        old_mu: `[i, o]`, μ(o | s) then.
+        clip_range: PPO's ε, as one number; None if nothing is clipped.
+        value_bounds: `[i, 2]`, how far Q(s, o) may move under PPO's `clip_range_vf`, standardised.
+        others: the same step as every option sees it, where a term needs that.
+        replay: `DQNOC`'s replayed steps.
     """
-    n = batch.weight.shape[1]
-    width = actor.shape[1] // n - 1
-    log_p, old_log_p, pulls, logits = scratch[0], scratch[1], scratch[2], scratch[3, :n]
-    for i in range(len(rows)):
-        row = rows[i]
-        action = batch.action[row]
-        first = batch.option[row] * width
-        taken = log_likelihood(
-            batch.old_actor[row, first : first + width], action, c.continuous, log_p
-        )
-        for o in range(n):
-            weight = batch.weight[row, o]
-            if weight == 0 and c.diversity == 0:
-                continue
-            error = batch.target[row, o] - critic[i, o]
-            d_critic[i, o] = 2 * c.value * weight * error
 
-            first = o * width
-            policy, out = actor[i, first : first + width], d_actor[i, first : first + width]
-            old = batch.old_actor[row, first : first + width]
-            log_ratio = log_likelihood(policy, action, c.continuous, log_p)
-            before = log_likelihood(old, action, c.continuous, old_log_p)
-            log_ratio -= before
-            ratio = math.exp(min(log_ratio, 20.0))
-            gain = weight * c.advantage_scale * batch.advantage[row, o]
-            if o != batch.option[row]:
-                gain -= c.diversity / (n - 1) * math.exp(min(before - taken, 0.0))
-            pull = _pull(gain, ratio, c.clip_range)
-            if c.continuous:
-                for k in range(len(action)):
-                    precision = math.exp(-policy[len(action) + k])
-                    z = (action[k] - policy[k]) * precision
-                    out[k] = pull * z * precision
-                    out[len(action) + k] = pull * (z * z - 1) + weight * c.policy_entropy
-            else:
-                for k in range(width):
-                    pulls[k] = pull * (k == action[0])
-                _through_softmax(log_p, pulls, weight * c.policy_entropy, out)
-            totals[0] += weight
-            totals[1] += weight * error**2
-            totals[2] += weight * (ratio - 1 - log_ratio)
-            totals[3] += weight * (abs(ratio - 1) > c.clip_range)
+    observations: Any
+    allowed: Tensor | None
+    action: Tensor
+    option: Tensor
+    last_option: Tensor
+    arrived: Tensor
+    target: Tensor
+    advantage: Tensor
+    ending_advantage: Tensor
+    option_advantage: Tensor
+    old_log_prob: Tensor
+    old_beta: Tensor
+    old_mu: Tensor
+    clip_range: Tensor | None = None
+    value_bounds: Tensor | None = None
+    others: Others | None = None
+    replay: Replay | None = None
 
-        last, old_beta = batch.last_option[row], 1.0
-        if last < n:
-            column = n * width + last
-            beta, old_beta = sigmoid(actor[i, column]), sigmoid(batch.old_actor[row, column])
-            gain = -c.advantage_scale * (batch.option_advantage[row, last] + c.margin)
-            ratio = beta / old_beta if gain > 0 else (1 - beta) / (1 - old_beta)
-            slope = gain * (not ratio - 1 > c.clip_range) - c.termination_entropy * actor[i, column]
-            d_actor[i, column] = beta * (1 - beta) * slope
 
-        if c.learn_mu:
-            old_mu = batch.old_mu[row]
-            for o in range(n):  # An option that cannot start stays out.
-                logits[o] = critic[i, n + o] if old_mu[o] > 0 else -1e9
-            _log_softmax(logits, log_p)
-            for o in range(n):
-                gain = c.advantage_scale * old_beta * old_mu[o] * batch.option_advantage[row, o]
-                pulls[o] = _pull(gain, math.exp(log_p[o]) / (old_mu[o] + 1e-300), c.clip_range)
-            _through_softmax(log_p, pulls, old_beta * c.mu_entropy, d_critic[i, n:])
+def map_steps(function: Callable[[Tensor], Any], record: Any) -> Any:
+    """Apply a function to each tensor of a `Batch` that has a row for each step."""
+    if isinstance(record, Tensor):
+        return function(record) if record.dim() else record
+    if isinstance(record, dict):
+        return {key: map_steps(function, part) for key, part in record.items()}
+    if isinstance(record, Batch | Others):
+        return type(record)(*(map_steps(function, part) for part in record))
+    return record
+
+
+def split_steps(record: Any, n: int) -> list[Any]:
+    """Split a `Batch` into `n` of nearly equal size."""
+    if isinstance(record, Tensor) and record.dim():
+        return list(record.tensor_split(n))
+    if isinstance(record, dict):
+        columns = zip(*(split_steps(part, n) for part in record.values()), strict=True)
+        return [dict(zip(record, parts, strict=True)) for parts in columns]
+    if isinstance(record, Batch | Others):
+        columns = zip(*(split_steps(part, n) for part in record), strict=True)
+        return [type(record)(*parts) for parts in columns]
+    return [record] * n
+
+
+class Others(NamedTuple):
+    """Arrays `[i, o]` for the options that did not take a step, as if they had.
+
+    Attributes:
+        weight: w = min(1, π(a | s, o') / π(a | s, o)), and 0 for the option o that took it.
+        old_log_prob: log π(a | s, o') when the step was taken.
+        target, advantage: as in `Batch`; None unless every option learns from each step.
+    """
+
+    weight: Tensor
+    old_log_prob: Tensor
+    target: Tensor | None = None
+    advantage: Tensor | None = None
+
+
+class Replay(NamedTuple):
+    """Steps from a replay buffer.
+
+    Attributes:
+        observations, option, target: as in `Batch`.
+        only: whether the fresh steps have been learned from already.
+        standard_q: `[i]`, the network's standardised Q(s, o), with gradients.
+    """
+
+    observations: Any
+    option: Tensor
+    target: Tensor
+    only: bool
+    standard_q: Tensor | None = None
+
+
+def surrogate(change: Tensor, *, advantage: Tensor, reach: Tensor | None) -> Tensor:
+    """-min(change Ā, reach |Ā|), as a mean over the steps and a sum over any further axis.
+
+    A probability earns its advantage for each bit that it changes, until it has moved by `reach`.
+    For the change ρ - 1 of a ratio and the reach ε, this is PPO's clipped loss, up to a constant.
+    """
+    gain = change * advantage
+    if reach is not None:
+        gain = gain.clamp(max=reach * advantage.abs())
+    return gain.sum() * (-1 / len(gain))
+
+
+def policy_loss(log_prob: Tensor, batch: Batch) -> Tensor:
+    """-π(a | s, o) / π̄(a | s, o) Ā(s, o, a), whose gradient is -∇ log π Ā at the start."""
+    change = (log_prob - batch.old_log_prob).expm1()
+    return surrogate(change, advantage=batch.advantage, reach=batch.clip_range)
+
+
+def termination_loss(beta: Tensor, batch: Batch) -> Tensor:
+    """β(s, o) (Q̄(s, o) - V̄(s) + η), for the option that arrived.
+
+    Clipping lets the probability of the better choice, to end or to go on, grow by the share ε.
+    """
+    advantage, old, reach = batch.ending_advantage, batch.old_beta, batch.clip_range
+    if reach is not None:
+        reach = reach * (old - advantage.signbit().float()).abs()
+    return surrogate(beta - old, advantage=advantage, reach=reach)
+
+
+def option_loss(mu: Tensor, batch: Batch) -> Tensor:
+    """-β̄(s, last option) Σ_o μ(o | s) (Q̄(s, o) - V̄(s)): choices count where options end."""
+    advantage = batch.old_beta.unsqueeze(1) * batch.option_advantage
+    reach = None if batch.clip_range is None else batch.clip_range * batch.old_mu
+    return surrogate(mu - batch.old_mu, advantage=advantage, reach=reach)
+
+
+def value_loss(heads: Heads, batch: Batch) -> Tensor:
+    """(Q(s, o) - Ḡ)², for the return G, both standardised."""
+    q = of_option(heads.standard_q, batch.option)
+    if batch.value_bounds is not None:
+        q = q.clamp(min=batch.value_bounds[:, 0], max=batch.value_bounds[:, 1])
+    return functional.mse_loss(q, batch.target)
+
+
+def replay_loss(replay: Replay) -> Tensor:
+    """The Huber loss of Q(s, o) - (r + γ Ū(s', o)), both standardised, as in DQN."""
+    assert replay.standard_q is not None
+    return functional.smooth_l1_loss(replay.standard_q, replay.target)
+
+
+def termination_entropy(logit: Tensor, batch: Batch) -> Tensor:
+    """H(β) = -β log β - (1 - β) log (1 - β), for the option that arrived."""
+    return ((functional.softplus(logit) - logit.sigmoid() * logit) * batch.arrived).mean()
+
+
+def option_entropy(heads: Heads, batch: Batch) -> Tensor:
+    """β̄(s, last option) H(μ(· | s))."""
+    return (batch.old_beta @ (heads.mu * heads.log_mu)).sum() / -len(batch.old_beta)
+
+
+def usage_loss(heads: Heads, batch: Batch) -> Tensor:
+    """`termination_loss` and `option_loss` with -log(the option's share of the steps) for Q(s, o).
+
+    That is the gradient of the shares' entropy: an option that takes most of the steps learns to
+    end, and the idle ones to be chosen.
+    """
+    n_options = heads.mu_logits.shape[1]
+    rarity = -(functional.one_hot(batch.option, n_options).sum(0) + 1.0).log()
+    advantage = rarity - (batch.old_mu @ rarity).unsqueeze(1)
+    ending = -of_option(advantage, batch.last_option) * batch.arrived
+    batch = batch._replace(option_advantage=advantage, ending_advantage=ending)
+    beta = of_option(heads.beta, batch.last_option)
+    return termination_loss(beta, batch) + option_loss(heads.mu, batch)
+
+
+def inconsistency(log_mu: Tensor, other_log_mu: Tensor) -> Tensor:
+    """KL(μ ‖ μ') + KL(μ' ‖ μ), for μ' at a state that differs only in what the options see.
+
+    It leaves the options to react to what they see, and the choice among them to the rest.
+    """
+    return ((log_mu.exp() - other_log_mu.exp()) * (log_mu - other_log_mu)).sum(1).mean()
+
+
+def _others_surrogate(heads: Heads, batch: Batch, advantage: Tensor | float) -> Tensor:
+    """-Σ_o' w̄(o') π(a | s, o') / π̄(a | s, o') advantage(o'), clipped as in `policy_loss`."""
+    assert batch.others is not None
+    log_prob, _ = heads.actions.log_prob_and_entropy(heads.policy_rows, batch.action.unsqueeze(1))
+    change = (log_prob - batch.others.old_log_prob).clamp(max=20).expm1()
+    return surrogate(change, advantage=batch.others.weight * advantage, reach=batch.clip_range)
+
+
+def other_policies_loss(heads: Heads, batch: Batch) -> Tensor:
+    """`policy_loss` for each option that did not take the step, weighted by w̄."""
+    assert batch.others is not None and batch.others.advantage is not None
+    return _others_surrogate(heads, batch, batch.others.advantage)
+
+
+def other_values_loss(heads: Heads, batch: Batch) -> Tensor:
+    """`value_loss` for each option that did not take the step, weighted by w̄."""
+    assert batch.others is not None and batch.others.target is not None
+    return (batch.others.weight * (heads.standard_q - batch.others.target).square()).sum(1).mean()
+
+
+def overlap(heads: Heads, batch: Batch) -> Tensor:
+    """The mean over the other options of w̄ π(a | s, o') / π̄(a | s, o').
+
+    Its mean over actions is Σ_a min(π(a | s, o'), π(a | s, o)): 1 less their total variation.
+    """
+    n_others = max(heads.mu_logits.shape[1] - 1, 1)
+    return _others_surrogate(heads, batch, -1 / n_others)
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """The mean of ρ - 1 - log ρ, which estimates KL(π̄ ‖ π) from the ratios ρ = π / π̄."""
+    return (log_ratio.expm1() - log_ratio).mean()

@@ -2,44 +2,106 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
-from stable_baselines3.common.utils import FloatSchedule, obs_as_tensor
+from gymnasium import spaces
+from stable_baselines3.common.utils import FloatSchedule
+from torch import Tensor
 
 from gym_options import _checks as check
+from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
-from gym_options.agents.deep.losses import Batch, Coefficients
-from gym_options.agents.deep.policy import OptionCriticPolicy, each
-from gym_options.agents.deep.returns import Rollout, make_batch
+from gym_options.agents.deep.batches import each, to_tensor
+from gym_options.agents.deep.heads import Heads, of_option
+from gym_options.agents.deep.losses import Batch
+from gym_options.agents.deep.network import BARRED
+from gym_options.agents.deep.policy import OptionCriticPolicy
+from gym_options.agents.deep.rollout import Rollout
+from gym_options.agents.deep.scaling import ValueScale
+from gym_options.agents.deep.settings import optional
+from gym_options.agents.deep.updates import Minibatch
 
 
 class OptionCritic(OptionAlgorithm):
     """Option-critic with PPO's clipped updates and PPO's argument names.
 
     Args:
-        deliberation_cost: the cost eta of ending an option, in reward units. None follows the
+        policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
+        env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
+        n_options: how many options to learn.
+        deliberation_cost: the cost η of ending an option, in reward units. None follows the
             rewards' scale: it is `RELATIVE_COST` standard deviations of the advantages.
-        cost_discount: the cost's horizon tau: None for gamma, or 0 for a mere margin.
+        cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
+        learning_rate: the step size, or a function of the share of training that remains.
         n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs.
-        termination_ent_coef, option_ent_coef: entropy bonuses of the terminations and of the
-            policy over options, which keep options from collapsing.
-        usage_ent_coef: an entropy bonus on the options' shares of a rollout, to keep all in use.
+        batch_size: steps in a minibatch.
+        n_epochs: passes over each rollout.
+        gamma: the discount.
+        gae_lambda: λ of the returns.
+        clip_range: how far a probability may move in one rollout's updates; or a schedule.
+        clip_range_vf: the same for a value, in reward units; None does not clip.
+        normalize_advantage: divide advantages by their spread. Otherwise they are in reward units.
+        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
+            actions.
+        termination_ent_coef: the entropy bonus of the terminations.
+        option_ent_coef: the entropy bonus of the policy over options.
+        usage_ent_coef: an entropy bonus on the options' shares of the choices, to keep all in use.
         diversity_coef: pushes the other options away from the running option's action.
+        vf_coef: the weight of the value loss.
+        max_grad_norm: the gradient is clipped to this norm.
+        target_kl: ends a rollout's updates once the policy has moved 1.5 times this far.
         update_all: every option learns from each step, with importance weights.
-        initiation, influence: see `OptionCriticPolicy`.
-        sb3: `policy_kwargs`, `seed`, `device`, `verbose`, `tensorboard_log`, `stats_window_size`.
+        initiation: where options can start: a table `[s, o]`, or a callable from one observation,
+            as the policy sees it, to a mask.
+        influence: learn an influence function beside the policy over options (thesis 5.5).
+        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
+            `policy_kwargs`, `seed` and `device`.
     """
 
-    RELATIVE_COST = 0.5
+    RELATIVE_COST = 0.4
     ROLLOUT_SIZE = 512
+    USUAL = {
+        "learning_rate": 2e-3,
+        "n_epochs": 4,
+        "ent_coef": 0.02,
+        "option_ent_coef": 0.05,
+        "usage_ent_coef": 0.0,
+        "consistency_coef": 0.0,
+        "sharing": 0.5,
+    }
+    USUAL_FOR_BOX_ACTIONS = {
+        "learning_rate": 5e-4,
+        "n_epochs": 8,
+        "ent_coef": 0.0,
+        "persistence": 3.0,
+    }
+    USUAL_FOR_IMAGES = {"learning_rate": 5e-4}
+    USUAL_FOR_OPTION_INPUTS = {
+        "option_ent_coef": 0.3,
+        "usage_ent_coef": 0.6,
+        "consistency_coef": 0.07,
+        "sharing": 0.0,
+        "persistence": 2.0,
+    }
+    FIXED = OptionAlgorithm.FIXED | {"influence"}
+    CHECKS = OptionAlgorithm.CHECKS | dict.fromkeys(
+        ["n_steps", "n_epochs"], optional(check.integer)
+    )
     PRESETS = {
         "thesis": {
             "n_options": 8,
             "deliberation_cost": 0.01,
             "ent_coef": 0.01,
             "learning_rate": 2.5e-4,
+        },
+        "memory": {
+            "persistence": 3.0,
+            "initial_termination": 0.02,
+            "sharing": 0.0,
+            "gae_lambda": 1.0,
+            "termination_ent_coef": 0.0,
         },
         "ppo": {
             "learning_rate": 3e-4,
@@ -58,20 +120,21 @@ class OptionCritic(OptionAlgorithm):
         deliberation_cost: float | None = None,
         *,
         cost_discount: float | None = None,
-        learning_rate: Any = 1e-3,
+        learning_rate: Any = None,
         n_steps: int | None = None,
         batch_size: int = 128,
-        n_epochs: int = 4,
+        n_epochs: int | None = None,
         gamma: float = 0.99,
-        gae_lambda: float = 0.7,
+        gae_lambda: float = 0.9,
         clip_range: Any = 0.2,
-        clip_range_vf: None = None,
+        clip_range_vf: Any = None,
         normalize_advantage: bool = True,
-        ent_coef: float = 0.07,
-        termination_ent_coef: float = 0.15,
-        option_ent_coef: float = 0.15,
-        usage_ent_coef: float = 0.3,
-        diversity_coef: float = 0.015,
+        ent_coef: float | None = None,
+        termination_ent_coef: float = 0.1,
+        option_ent_coef: float | None = None,
+        usage_ent_coef: float | None = None,
+        consistency_coef: float | None = None,
+        diversity_coef: float = 0.0,
         vf_coef: float = 1.0,
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
@@ -79,102 +142,148 @@ class OptionCritic(OptionAlgorithm):
         initiation: Any = None,
         influence: bool = False,
         _init_setup_model: bool = True,
-        **sb3: Any,
+        **shared: Any,
     ) -> None:
-        super().__init__(policy, env, n_options, learning_rate, gamma, max_grad_norm, **sb3)
-        if deliberation_cost is not None:
-            check.number("deliberation_cost", deliberation_cost, 0)
+        super().__init__(policy, env, learning_rate=learning_rate, n_options=n_options, **shared)
         self.deliberation_cost = deliberation_cost
-        self.cost_discount = check.choice("cost_discount", cost_discount, [None, 0, gamma])
-        self._given_n_steps = None if n_steps is None else check.integer("n_steps", n_steps)
-        self.batch_size = check.integer("batch_size", batch_size)
-        self.n_epochs = check.integer("n_epochs", n_epochs)
-        self.gae_lambda = check.number("gae_lambda", gae_lambda, 0, 1)
-        self.clip_range = (
-            clip_range if callable(clip_range) else check.positive("clip_range", clip_range)
-        )
-        check.choice("clip_range_vf (values are standardised instead)", clip_range_vf, [None])
+        self.cost_discount = cost_discount
+        self.n_steps = n_steps  # type: ignore[assignment]
+        self.batch_size = batch_size
+        self.n_epochs = n_epochs
+        self.gamma = gamma
+        self.gae_lambda = gae_lambda
+        self.clip_range = clip_range
+        self.clip_range_vf = clip_range_vf
         self.normalize_advantage = normalize_advantage
-        self.ent_coef = check.number("ent_coef", ent_coef, 0)
-        self.termination_ent_coef = check.number("termination_ent_coef", termination_ent_coef, 0)
-        self.option_ent_coef = check.number("option_ent_coef", option_ent_coef, 0)
-        self.usage_ent_coef = check.number("usage_ent_coef", usage_ent_coef, 0)
-        self.diversity_coef = check.number("diversity_coef", diversity_coef, 0)
-        self.vf_coef = check.number("vf_coef", vf_coef, 0)
-        self.target_kl = None if target_kl is None else check.positive("target_kl", target_kl)
-        self.update_all, self.initiation, self.influence = update_all, initiation, influence
-        self._advantage_spread = 0.0
+        self.ent_coef = ent_coef
+        self.termination_ent_coef = termination_ent_coef
+        self.option_ent_coef = option_ent_coef
+        self.usage_ent_coef = usage_ent_coef
+        self.consistency_coef = consistency_coef
+        self.diversity_coef = diversity_coef
+        self.vf_coef = vf_coef
+        self.max_grad_norm = max_grad_norm
+        self.target_kl = target_kl
+        self.update_all = update_all
+        self.initiation = initiation
+        self.influence = influence
         if _init_setup_model:
             self._setup_model()
 
+    @property
+    def n_steps(self) -> int:
+        """The steps of each env in a rollout."""
+        size = self.ROLLOUT_SIZE * (2 if isinstance(self.action_space, spaces.Box) else 1)
+        return int(vars(self)["n_steps"] or max(size // self.n_envs, 16))
+
+    @n_steps.setter
+    def n_steps(self, given: int | None) -> None:
+        vars(self)["n_steps"] = given
+
+    @property
+    def rollout_length(self) -> int:
+        return self.n_steps
+
     def _policy_settings(self) -> dict[str, Any]:
-        return {"initiation": self.initiation, "influence": self.influence}
+        return super()._policy_settings() | {"influence": self.influence}
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self.n_steps = self._given_n_steps or max(self.ROLLOUT_SIZE // self.n_envs, 16)
+    def _apply_settings(self) -> None:
+        super()._apply_settings()
+        if self.consistency_coef and self.option_inputs is None:
+            raise ValueError("consistency_coef needs option_inputs")
 
-    def _prepare(self, rollout: Rollout, tensors: Any) -> tuple[Batch, Coefficients]:
-        """Fix the advantages, targets and old probabilities of a rollout."""
-        n_rows = len(next(iter(tensors.values())) if isinstance(tensors, dict) else tensors)
-        with torch.no_grad():
-            chunks = (slice(i, i + 1024) for i in range(0, n_rows, 1024))
-            parts = [self._outputs(each(lambda x, rows=rows: x[rows], tensors)) for rows in chunks]
-        outputs = [torch.cat(part) for part in zip(*parts, strict=True)]
-        cost = self.deliberation_cost
-        cost = self.RELATIVE_COST * self._advantage_spread if cost is None else float(cost)
-        self.logger.record("train/deliberation_cost", cost)
-        counted = 0.0 if self.cost_discount == 0 else cost
-        batch = make_batch(
-            self.policy,
-            rollout,
-            self._estimates(outputs, rollout.observations, counted),
-            gamma=self.gamma,
-            trace=self.gae_lambda,
-            cost=counted,
-            update_all=self.update_all,
+    def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
+        terms = super().loss_terms(heads, batch)
+        terms["value_loss"] = self.vf_coef * losses.value_loss(heads, batch)
+        terms["option_loss"] = losses.option_loss(heads.mu, batch)
+        if self.option_ent_coef:
+            terms["option_entropy_loss"] = -self.option_ent_coef * losses.option_entropy(
+                heads, batch
+            )
+        if self.usage_ent_coef and not self.options_frozen:
+            terms["usage_loss"] = self.usage_ent_coef * losses.usage_loss(heads, batch)
+        if self.consistency_coef and not self.options_frozen:
+            terms["consistency_loss"] = self.consistency_coef * self._inconsistency(heads, batch)
+        if self.diversity_coef:
+            terms["diversity_loss"] = self.diversity_coef * losses.overlap(heads, batch)
+        if self.update_all:
+            terms["other_policies_loss"] = losses.other_policies_loss(heads, batch)
+            terms["other_values_loss"] = self.vf_coef * losses.other_values_loss(heads, batch)
+        return terms
+
+    def _inconsistency(self, heads: Heads, batch: Batch) -> Tensor:
+        """Compare μ with what it would be if the options saw their inputs of another step."""
+        network = self.policy.network
+        assert network.option_inputs is not None
+        elsewhere = each(lambda x: x.roll(1, dims=0), network.option_inputs(batch.observations))
+        _, logits = network.run_critic(
+            network.option_inputs.replaced(batch.observations, elsewhere), None
         )
-        running = np.arange(len(rollout.option)), rollout.option
-        advantages = batch.advantage[running]
-        self._track_values(batch.target[running], advantages)
-        # It shrinks slowly, so that a rollout without rewards is not magnified into noise.
-        self._advantage_spread = max(float(advantages.std()), 0.95 * self._advantage_spread)
-        usage = (np.bincount(rollout.option, minlength=self.n_options) + 1) / (
-            len(advantages) + self.n_options
-        )
-        bonus = -self.usage_ent_coef * self._advantage_spread * np.log(usage)
-        batch.option_advantage[:] += bonus - batch.old_mu @ bonus[:, None]
-        if self.normalize_advantage and len(advantages) > 1:
-            batch.advantage[:] -= advantages.mean()
-        return batch._replace(target=self.policy.network.standardised(batch.target)), Coefficients(
-            margin=cost,
-            advantage_scale=1 / max(self._advantage_spread, 1e-8)
-            if self.normalize_advantage
-            else 1.0,
-            clip_range=float(FloatSchedule(self.clip_range)(self._current_progress_remaining)),
-            value=self.vf_coef,
-            policy_entropy=self.ent_coef,
-            termination_entropy=self.termination_ent_coef,
-            mu_entropy=self.option_ent_coef,
-            diversity=self.diversity_coef,
-            continuous=self.policy.network.continuous,
-        )
+        logits = logits if batch.allowed is None else logits.where(batch.allowed, BARRED)
+        return losses.inconsistency(heads.log_mu, logits.log_softmax(1))
 
     def train(self, rollout: Rollout) -> None:
-        tensors = obs_as_tensor(rollout.observations, self.device)
-        batch, coefficients = self._prepare(rollout, tensors)
-        size = len(rollout.reward)
+        self._descend(self._minibatches(self._batch(rollout)))
+
+    @torch.no_grad()
+    def _batch(self, rollout: Rollout) -> Batch:
+        """Fix the advantages, targets and old probabilities of a rollout."""
+        network, seen = self.policy.network, self._experience(rollout)
+        steps, spread = seen.steps, network.advantage_scale.spread
+        cost = (
+            self.RELATIVE_COST * spread
+            if self.deliberation_cost is None
+            else self.deliberation_cost
+        )
+        self._cost = cost
+        u = seen.arrival_values(0.0 if self.cost_discount == 0 else cost)
+        others = seen.others() if self.update_all or self.diversity_coef else None
+        if self.update_all and others is not None:
+            all_errors = returns.all_option_errors(
+                steps, q=seen.q, u=u, beta=seen.beta, mu=seen.mu, weight=others.weight,
+                trace=self.gae_lambda,
+            )  # fmt: skip
+            errors = of_option(all_errors, steps.option)
+        else:
+            errors = returns.intra_option_errors(steps, q=seen.q, u=u, trace=self.gae_lambda)
+
+        seen.follow_values(errors)
+        network.advantage_scale.update(seen.real(errors))
+        unit: Tensor | float = 1.0
+        baseline: Tensor | float = 0.0
+        if self.normalize_advantage and rollout.real.sum() > 1:
+            unit, baseline = spread.clamp(min=ValueScale.SMALLEST), seen.real(errors).mean()
+        if self.update_all and others is not None:
+            others = others._replace(
+                target=network.value_scale.standardised(seen.q[: len(errors)] + all_errors),
+                advantage=(all_errors - baseline) / unit,
+            )
+        batch = seen.batch(errors=errors, margin=cost, unit=unit, baseline=baseline, others=others)
+
+        progress, bounds = self._current_progress_remaining, None
+        if self.clip_range_vf is not None:
+            old, reach = seen.real(seen.q_taken), FloatSchedule(self.clip_range_vf)(progress)
+            bounds = network.value_scale.standardised(torch.stack([old - reach, old + reach], 1))
+        clip_range = errors.new_full((), FloatSchedule(self.clip_range)(progress))
+        return batch._replace(clip_range=clip_range, value_bounds=bounds)
+
+    def _minibatches(self, batch: Batch) -> Iterator[Minibatch]:
+        size = len(batch.option)
         for _ in range(self.n_epochs):
-            for rows in np.array_split(
-                self._rng.permutation(size), max(size // self.batch_size, 1)
+            order = to_tensor(self._rng.permutation(size), self.device)
+            for minibatch in self._updater.minibatches(
+                batch, order, max(size // self.batch_size, 1)
             ):
-                index = torch.from_numpy(rows).to(self.device)
-                outputs = self._outputs(
-                    each(lambda x, index=index: x.index_select(0, index), tensors)
-                )
-                weight, _, divergence, _ = self._totals.tolist()
-                gradients = self._gradients(outputs, batch, rows, coefficients)
-                divergence = (self._totals[2] - divergence) / (self._totals[0] - weight)
-                if self.target_kl is not None and divergence > 1.5 * self.target_kl:
+                if self.target_kl is not None and (
+                    losses.approximate_kl(self._drift(minibatch.taken())[1]) > 1.5 * self.target_kl
+                ):
                     return
-                self._descend(outputs, gradients)
+                yield minibatch
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_cost"]
+
+    def dump_logs(self) -> None:
+        if "_cost" in vars(self):
+            self.logger.record("train/deliberation_cost", float(self._cost))
+        super().dump_logs()

@@ -1,146 +1,97 @@
-"""Advantages and value targets for a rollout of options."""
+"""Errors of λ-returns along a rollout of options. Equation numbers are those of Bacon (2018)."""
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import Tensor
 
-from gym_options._jit import kernel
-from gym_options.agents.deep.losses import Batch, Floats, log_likelihood
-from gym_options.agents.deep.policy import Estimates, OptionCriticPolicy
+from gym_options.agents.deep.heads import of_option
 
 
-class Rollout(NamedTuple):
-    """Steps of `n_envs` envs; step `t` of env `e` is row `t * n_envs + e`.
+class Steps(NamedTuple):
+    """A rollout as tensors. Step `t` of env `e` is row `t * n_envs + e`.
 
-    `observations` goes on past the steps' rows, with the states that are only bootstrapped from.
+    The states that are only bootstrapped from have rows after the steps'.
+
+    Attributes:
+        next_row: the row of the state arrived in; any row where the episode terminated.
+        discount: γ, or 0 where the episode terminated.
+        goes_on: whether the next row is a step of the same episode.
     """
 
-    observations: Any
-    action: Floats
-    last_option: NDArray[np.int64]
-    option: NDArray[np.int64]
-    switched: NDArray[np.bool_]
-    reward: Floats
-    next_row: NDArray[np.int64]
-    """The row of the state arrived in, or -1 if the episode terminated."""
+    action: Tensor
+    last_option: Tensor
+    option: Tensor
+    switched: Tensor
+    reward: Tensor
+    next_row: Tensor
+    discount: Tensor
+    goes_on: Tensor
+    n_envs: int
 
 
-@kernel
-def _errors(
-    option: NDArray[np.int64],
-    switched: NDArray[np.bool_],
-    reward: Floats,
-    next_row: NDArray[np.int64],
-    q: NDArray[np.float64],
-    u: NDArray[np.float64],
-    gamma: float,
-    trace: float,
-    cost: float,
-    cut: bool,
-    weight: Floats,
-    error: Floats,
-) -> None:
-    """Write the lambda-return less Q(s, o), for the running option.
+def arrival_values(*, q: Tensor, beta: Tensor, value: Tensor, cost: Tensor | float) -> Tensor:
+    """U(s, o) = Q(s, o) - β(s, o) (Q(s, o) - V(s) + η), the value of arriving with an option."""
+    return q - beta * (q - value.unsqueeze(1) + cost)
 
-    Its one-step errors are (5.17). With `cut` they are (5.18), and returns end with the option.
+
+def discounted_sums(errors: Tensor, *, decay: Tensor, n_envs: int) -> Tensor:
+    """Solve x_t = errors_t + decay_t x_(t+1) for each env, in log2(steps) passes.
+
+    After each pass, x_t holds twice as many terms, and decay_t is the weight of the rest.
     """
-    for i in range(len(reward) - 1, -1, -1):
-        o, j = option[i], next_row[i]
-        if j < 0:
-            later = 0.0
-        elif j >= len(reward):
-            later = u[j, o]
-        elif cut and switched[j]:
-            later = q[j, option[j]] - cost
-        else:
-            later = (q[j, o] if cut else u[j, o]) + trace * error[j, option[j]]
-        weight[i, o], error[i, o] = 1, reward[i] + gamma * later - q[i, o]
+    errors, decay, stride = errors.clone(), decay.clone(), n_envs
+    while stride < len(errors):
+        errors[:-stride] += decay[:-stride] * errors[stride:]
+        decay[:-stride] *= decay[stride:].clone()
+        stride *= 2
+    return errors
 
 
-@kernel
-def _all_errors(
-    option: NDArray[np.int64],
-    action: Floats,
-    reward: Floats,
-    next_row: NDArray[np.int64],
-    policies: Floats,
-    continuous: bool,
-    q: NDArray[np.float64],
-    u: NDArray[np.float64],
-    beta: NDArray[np.float64],
-    mu: NDArray[np.float64],
-    gamma: float,
-    trace: float,
-    scratch: NDArray[np.float64],
-    weight: Floats,
-    error: Floats,
-) -> None:
-    """The same for every option, weighted by min(1, pi(a | s, o) / pi(a | s, running option))."""
-    for i in range(len(reward) - 1, -1, -1):
-        j = next_row[i]
-        traced = trace if 0 <= j < len(reward) else 0.0
-        chosen = 0.0
-        for o in range(q.shape[1] if traced else 0):
-            chosen += mu[j, o] * weight[j, o] * error[j, o]
-        taken = log_likelihood(policies[i, option[i]], action[i], continuous, scratch)
-        for o in range(q.shape[1]):
-            own = log_likelihood(policies[i, o], action[i], continuous, scratch)
-            later = u[j, o] if j >= 0 else 0.0
-            if traced:
-                later += traced * (
-                    (1 - beta[j, o]) * weight[j, o] * error[j, o] + beta[j, o] * chosen
-                )
-            weight[i, o] = math.exp(min(own - taken, 0.0))
-            error[i, o] = reward[i] + gamma * later - q[i, o]
+def intra_option_errors(steps: Steps, *, q: Tensor, u: Tensor, trace: float) -> Tensor:
+    """The λ-return less Q(s, o), from the errors δ = r + γ U(s', o) - Q(s, o) of (5.17)."""
+    arrived = u[steps.next_row, steps.option]
+    errors = steps.reward + steps.discount * arrived - of_option(q, steps.option)
+    if trace == 0:
+        return errors
+    decay = trace * steps.discount * steps.goes_on
+    return discounted_sums(errors, decay=decay, n_envs=steps.n_envs)
 
 
-def make_batch(
-    policy: OptionCriticPolicy,
-    rollout: Rollout,
-    estimates: Estimates,
-    *,
-    gamma: float,
-    trace: float,
-    cost: float,
-    cut: bool = False,
-    update_all: bool = False,
-) -> Batch:
-    """Return the batch of a rollout, with `target` still in reward units."""
-    r, e, n = rollout, estimates, len(rollout.reward)
-    weight, error = np.zeros((2, n, policy.n_options), dtype=np.float32)
-    if update_all:
-        policies = np.ascontiguousarray(policy.network.split(e.actor)[0])
-        _all_errors(
-            r.option, r.action, r.reward, r.next_row, policies, policy.network.continuous,
-            e.q, e.u, e.beta, e.mu, gamma, trace, np.empty(policies.shape[2]), weight, error,
-        )  # fmt: skip
-    else:
-        _errors(
-            r.option,
-            r.switched,
-            r.reward,
-            r.next_row,
-            e.q,
-            e.u,
-            gamma,
-            trace,
-            cost,
-            cut,
-            weight,
-            error,
-        )
-    return Batch(
-        r.action,
-        r.last_option,
-        r.option,
-        weight,
-        error,
-        e.q[:n] + error,
-        e.advantage,
-        e.actor,
-        e.mu,
-    )
+def augmented_errors(
+    steps: Steps, *, q: Tensor, u: Tensor, trace: float, cost: Tensor | float
+) -> Tensor:
+    """The same from δ = r - η 1[o ended] + γ Q(s', o') - Q(s, o) of (5.18), up to the option's end.
+
+    The cost is paid on arrival, so it is discounted like Q(s', o'). Where the rollout does not show
+    what followed, U(s', o) stands for the mean over it.
+    """
+    following = steps.next_row.clamp(max=len(steps.option) - 1)
+    ended = steps.switched[following]
+    sampled = q[steps.next_row, steps.option[following]] - cost * ended
+    arrived = sampled.where(steps.goes_on, u[steps.next_row, steps.option])
+    errors = steps.reward + steps.discount * arrived - of_option(q, steps.option)
+    decay = trace * steps.discount * (steps.goes_on & ~ended)
+    return discounted_sums(errors, decay=decay, n_envs=steps.n_envs)
+
+
+def all_option_errors(
+    steps: Steps, *, q: Tensor, u: Tensor, beta: Tensor, mu: Tensor, weight: Tensor, trace: float
+) -> Tensor:
+    """`intra_option_errors` as `[i, o]`, for every option as if it had taken each step.
+
+    x(s, o) = δ(s, o) + γ λ [(1 - β) w x (s', o) + β Σ_o' μ w x (s', o')], where the `weight`
+    w = min(1, π(a | s, o) / π(a | s, running option)) cuts the traces as in Retrace.
+    """
+    n, size = steps.n_envs, len(steps.option)
+    discount = steps.discount.unsqueeze(1)
+    errors = steps.reward.unsqueeze(1) + discount * u[steps.next_row] - q[:size]
+    decay = trace * discount * steps.goes_on.unsqueeze(1)
+    for first in range(size - 2 * n, -1, -n):
+        now, then = slice(first, first + n), slice(first + n, first + 2 * n)
+        kept = weight[then] * errors[then]
+        chosen = (mu[then] * kept).sum(1, keepdim=True)
+        errors[now] += decay[now] * torch.lerp(kept, chosen, beta[then])
+    return errors

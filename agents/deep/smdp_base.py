@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+import io
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
+import gymnasium as gym
 import numpy as np
+import torch
+from gymnasium import spaces
 from numpy.typing import NDArray
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, is_vecenv_wrapped
+from torch import Tensor, nn
 
-from gym_options.agents.deep.policy import each
-from gym_options.agents.deep.safety import SafeAlgorithm
+from gym_options.agents.deep.algorithm import DeepAlgorithm
+from gym_options.agents.deep.batches import count, each, take, to_numpy
+from gym_options.agents.deep.encoders import (
+    SMALLEST_FOR_DQN_TRUNK,
+    DictTrunks,
+    ImageTrunk,
+    is_picture,
+)
+from gym_options.agents.deep.scaling import ValueScale, weight_and_bias
+from gym_options.agents.deep.spaces import check_observations, parts_of
+from gym_options.agents.inspection import Inspection
+from gym_options.envs.vec_env import DUMMY_STEP
+from gym_options.execution import Initiations
+from gym_options.wrappers.preferences import Preferred
 from gym_options.wrappers.smdp import SMDPSpec
 
 
@@ -26,18 +46,42 @@ class PrimitiveMonitor(VecEnvWrapper):
 
     def step_wait(self) -> Any:
         observations, rewards, dones, infos = self.venv.step_wait()
-        self._totals += [(info["undiscounted_reward"], info["duration"]) for info in infos]
         if not np.isfinite(rewards).all():
             raise ValueError("env returned a NaN or infinite reward")
-        for e in np.flatnonzero(dones):
-            score, steps = self._totals[e].tolist()
-            infos[e]["episode"] = {**infos[e].get("episode", {}), "r": score, "l": int(steps)}
-            self._totals[e] = 0
+        for e, info in enumerate(infos):
+            if DUMMY_STEP not in info:
+                self._totals[e] += info["undiscounted_reward"], info["duration"]
+            if dones[e]:
+                score, steps = self._totals[e].tolist()
+                info["episode"] = {**info.get("episode", {}), "r": score, "l": int(steps)}
+                self._totals[e] = 0
         return observations, rewards, dones, infos
 
 
-class SMDPAlgorithm(SafeAlgorithm):
-    """`num_timesteps` counts decisions, and `primitive_steps` the wrapped env's steps."""
+class _EnvFinder(cloudpickle.Pickler):  # type: ignore[misc]
+    """Walks through all that some callables refer to, and notes whether an env is among it."""
+
+    found = False
+
+    def persistent_id(self, value: Any) -> int | None:
+        self.found |= (is_env := isinstance(value, gym.Env))
+        return 0 if is_env else None
+
+
+def _reads_an_env(initiations: Initiations) -> bool:
+    (finder := _EnvFinder(io.BytesIO())).dump(initiations.tests)
+    return finder.found
+
+
+class SMDPAlgorithm(DeepAlgorithm):
+    """The base of the agents that choose among given options.
+
+    Attributes:
+        num_timesteps: the decisions so far.
+        primitive_steps: the wrapped env's steps so far.
+        value_scale: gives the critic's outputs the rewards' units.
+        stream: the random numbers of `predict`.
+    """
 
     gamma: float
     smdp: SMDPSpec
@@ -45,7 +89,7 @@ class SMDPAlgorithm(SafeAlgorithm):
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        wrapped = SafeAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        wrapped = DeepAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         if not wrapped.has_attr("smdp"):
             raise ValueError("env must be wrapped in gym_options.wrappers.SMDPWrapper")
         return (
@@ -54,18 +98,74 @@ class SMDPAlgorithm(SafeAlgorithm):
 
     def _read_wrapper(self, gamma: float | None) -> None:
         """Take over the wrapper's settings. A `gamma` from elsewhere must agree with them."""
-        if self.env is None:
-            return
-        specs = self.env.get_attr("smdp")
-        gammas = {spec.gamma for spec in specs} | ({gamma} - {None})
-        if len(gammas) > 1:
+        if self.env is not None:
+            specs = self.env.get_attr("smdp")
+            gammas = {spec.gamma for spec in specs} | ({gamma} - {None})
+            if len(gammas) > 1:
+                raise ValueError(
+                    f"gamma comes from the SMDPWrapper and must be one value, got {gammas}"
+                )
+            self.smdp, vars(self)["gamma"] = specs[0], specs[0].gamma
+        # What an env says of its own state says nothing of another env, or of a saved copy.
+        if "smdp" in vars(self) and _reads_an_env(self.smdp.initiations):
+            self.smdp = self.smdp._replace(initiations=Initiations([]))
+
+    def _apply_settings(self) -> None:
+        super()._apply_settings()
+        self._read_wrapper(self.gamma)
+
+    def _policy_settings(self) -> dict[str, Any]:
+        """Return `policy_kwargs`, with our trunk for images on which SB3's would fail."""
+        settings = dict(self.policy_kwargs)
+        pictures: list[Any] = [
+            x for x in parts_of(self.observation_space).values() if is_picture(x)
+        ]
+        any_type = not settings.get("normalize_images", True)
+        known = [x for x in pictures if is_image_space(x, normalized_image=any_type)]
+        fit = all(min(x.shape[1:]) >= SMALLEST_FOR_DQN_TRUNK for x in known)
+        if isinstance(self.observation_space, spaces.Dict):
+            return settings if fit else {"features_extractor_class": DictTrunks} | settings
+        if self.policy_class is not self.policy_aliases["CnnPolicy"]:
+            return settings
+        if not pictures:
             raise ValueError(
-                f"gamma comes from the SMDPWrapper and must be one value, got {gammas}"
+                f"CnnPolicy needs image observations, got {self.observation_space}; use MlpPolicy"
             )
-        self.smdp, self.gamma = specs[0], specs[0].gamma
-        self._sees_wrapper = (
-            self.smdp.observation_space == self.env.get_attr("observation_space")[0]
-        )
+        return settings if known and fit else {"features_extractor_class": ImageTrunk} | settings
+
+    def _setup_model(self) -> None:
+        given, self.policy_kwargs = self.policy_kwargs, self._policy_settings()
+        super()._setup_model()
+        self.policy_kwargs = given
+        self.value_scale = ValueScale().to(self.device)
+        for layer in self._value_layers():
+            layer.register_forward_hook(self.value_scale.hook)
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
+
+    def _value_layers(self) -> list[nn.Module]:
+        """Return the layers whose outputs are values."""
+        raise NotImplementedError
+
+    def _follow_values(self, *, targets: Tensor, errors: Tensor) -> None:
+        layers = map(weight_and_bias, self._value_layers())
+        self.value_scale.update(targets=targets.flatten(), errors=errors.flatten(), layers=layers)
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "value_scale"], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_rng", "stream"]
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the env, the global generators (as SB3 does), training and `predict`."""
+        super().set_random_seed(seed)
+        entropy = None if seed is None else [seed, self.num_timesteps]
+        self._rng, self.stream = np.random.default_rng(entropy).spawn(2)
+
+    def seed_predict(self, seed: int) -> None:
+        """Seed the choices of `predict` alone."""
+        self.stream = np.random.default_rng(seed)
 
     def _setup_learn(
         self,
@@ -85,23 +185,103 @@ class SMDPAlgorithm(SafeAlgorithm):
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: Any = None) -> None:
         super()._update_info_buffer(infos, dones)
         for info in infos:
-            self.primitive_steps += info["duration"]
-            self.logger.record_mean("options/mean_duration", info["duration"])
+            if DUMMY_STEP in info:
+                self.num_timesteps -= 1
+            else:
+                self.primitive_steps += int(info["duration"])
+                self.logger.record_mean("options/mean_duration", info["duration"])
         self.logger.record("time/primitive_steps", self.primitive_steps)
 
-    def _masks(self, observation: Any, action_masks: Any) -> NDArray[np.bool_] | None:
-        """Return the given masks, or those of the options' initiation sets at `observation`."""
-        if action_masks is not None or not self.smdp.initiations.tests:
-            return None if action_masks is None else np.asarray(action_masks, dtype=bool)
-        if not self._sees_wrapper:
-            raise ValueError(
-                "predict needs action_masks, since a wrapper changes the options' observations"
-            )
+    def _scorer(self) -> nn.Module:
+        """Return the module that maps observations to the options' values or logits."""
+        raise NotImplementedError
+
+    def _ranks(
+        self, scores: NDArray[Any], rng: np.random.Generator | None
+    ) -> NDArray[np.floating[Any]]:
+        """Return numbers whose greatest, among any options, is a draw among them; or the mode."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def _scores(self, observation: Any) -> tuple[NDArray[Any], bool]:
+        self.policy.set_training_mode(False)
+        check_observations(observation, self.observation_space)
+        tensors, batched = self.policy.obs_to_tensor(observation)
+        return to_numpy(self._scorer()(tensors)), batched
+
+    def _masks(self, observation: Any, action_masks: Any, shape: tuple[int, ...]) -> Any:
+        """Return the given masks, or what the observation alone says of the initiation sets."""
+        if action_masks is not None:
+            masks = np.asarray(action_masks, dtype=bool)
+            if masks.shape not in (shape, shape[1:]):
+                raise ValueError(f"action_masks must have the shape {shape}, got {masks.shape}")
+            return np.broadcast_to(masks, shape)
+        if not self.smdp.initiations.tests or self.smdp.observation_space != self.observation_space:
+            return np.ones(shape, dtype=bool)
         if self._vec_normalize_env is not None:
             observation = self._vec_normalize_env.unnormalize_obs(observation)
-        if not self.policy.is_vectorized_observation(observation):
-            return self.smdp.initiations(each(lambda x: np.asarray(x)[()], observation)) > 0
-        n = len(next(iter(observation.values())) if isinstance(observation, dict) else observation)
-        return np.array(
-            [self.smdp.initiations(each(lambda x, i=i: x[i], observation)) > 0 for i in range(n)]
-        )
+        batch = each(np.asarray, observation)
+        batch = batch if self.policy.is_vectorized_observation(batch) else take(batch, None)
+        rows = [self.smdp.initiations(take(batch, i), required=False) for i in range(count(batch))]
+        return np.array(rows, dtype=bool)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> Any:
+        """Choose an option that can start.
+
+        Args:
+            observation: one observation, or a batch with one for each env.
+            state: returned as it is.
+            episode_start: not needed, since the agent has no memory.
+            deterministic: take the best option, in place of a draw.
+            action_masks: which options can start. Without them, the result also ranks the other
+                options, and the `SMDPWrapper` that gets it runs the best that can start there.
+
+        Returns:
+            The options, and `state`.
+        """
+        scores, batched = self._scores(observation)
+        ranks = self._ranks(scores, None if deterministic else self.stream)
+        masks = self._masks(observation, action_masks, scores.shape)
+        options = np.where(masks, ranks, -np.inf).argmax(axis=1)
+        if not batched:
+            options, ranks = options.squeeze(axis=0), ranks[0]
+        return (Preferred.of(options, ranks) if action_masks is None else options), state
+
+    def inspect(self, observations: Any, action_masks: Any = None) -> Inspection:
+        """Return the chances of choosing each option, and the values.
+
+        Args:
+            observations: one raw observation, or a batch (a dict of arrays for a Dict space).
+            action_masks: which options can start; needed if the observation alone does not say.
+
+        Returns:
+            Arrays with a row for each observation. The wrapper holds the options, so `beta` and
+            `policy` are None; so is `q` for `SMDPPPO`, which learns no option values.
+        """
+        seen = self._as_seen(observations)
+        scores = self._scores(seen)[0].astype(np.float64)
+        return self._inspection(seen, scores, self._masks(seen, action_masks, scores.shape))
+
+    def _inspection(self, seen: Any, scores: NDArray[Any], masks: NDArray[Any]) -> Inspection:
+        raise NotImplementedError
+
+    def export(self, path: str | Path) -> None:
+        """Write the deterministic agent as a graph that runs without this library.
+
+        The graph takes a batch of raw observations (an input for each key of a Dict) and their
+        `action_masks`, and returns each one's option as `action`.
+
+        Args:
+            path: a `.onnx` file, which needs the `export` extra, or a `.pt2` file for
+                `torch.export.load`.
+        """
+        from gym_options.agents.deep.export import ChooserStep, write
+
+        write(ChooserStep(self, self._scorer()), path)

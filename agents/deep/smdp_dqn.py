@@ -7,53 +7,38 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
+from numpy.typing import NDArray
 from stable_baselines3 import DQN
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
 
-from gym_options import _checks as check
-from gym_options.agents.deep.exploration import Exploration
+from gym_options.agents.deep.batches import to_numpy
+from gym_options.agents.deep.network import epsilon_greedy
+from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.smdp_base import SMDPAlgorithm
+from gym_options.agents.deep.spaces import layer_sizes
+from gym_options.agents.inspection import Inspection
 
 
-class _Discounted(ReplayBuffer):
-    """Also keeps each step's discount and next mask; `next_masks` are those of the last sample."""
+class SMDPDQN(SMDPAlgorithm, Replaying, DQN):  # type: ignore[misc]
+    """DQN on an `SMDPWrapper`, with the target R + γ^k max Q over the options that can start.
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
-        shape = self.buffer_size, self.n_envs
-        self.discounts = np.zeros(shape, dtype=np.float32)
-        self.masks = np.zeros((*shape, spaces.flatdim(self.action_space)), dtype=bool)
-
-    def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
-        self.discounts[self.pos] = [info["discount"] for info in infos]
-        self.masks[self.pos] = [info["action_mask"] for info in infos]
-        # SB3 draws each sample's env out of our sight, so the stored action carries that index.
-        action = action + self.masks.shape[2] * np.arange(self.n_envs)
-        super().add(obs, next_obs, action, reward, done, infos)
-
-    def _get_samples(self, batch_inds: Any, env: Any = None) -> Any:
-        sample = super()._get_samples(batch_inds, env)
-        rows, envs = batch_inds, sample.actions[:, 0].numpy(force=True) // self.masks.shape[2]
-        self.next_masks = self.to_torch(self.masks[rows, envs])
-        discounts = self.to_torch(self.discounts[rows, envs, None])
-        return sample._replace(actions=sample.actions % self.masks.shape[2], discounts=discounts)
-
-
-class SMDPReplayBuffer(_Discounted):
-    """For array observations."""
-
-
-class SMDPDictReplayBuffer(_Discounted, DictReplayBuffer):
-    """For Dict observations."""
-
-
-class SMDPDQN(SMDPAlgorithm, DQN):
-    """DQN on an `SMDPWrapper`, with the target R + gamma ** k max Q over options that can start.
-
-    It takes DQN's arguments. `gamma` comes from the wrapper.
+    Args:
+        policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
+        env: an `SMDPWrapper`, or a vector env of them.
+        gamma: comes from the wrapper; if it is given, it must agree.
+        settings: DQN's arguments, with the defaults in `DEFAULTS`.
     """
+
+    DEFAULTS: dict[str, Any] = {
+        # Options' values can be a hundredth apart, so the step size must fall for the best to show.
+        "learning_rate": LinearSchedule(1e-3, 1e-5, 1),
+        "buffer_size": 100_000,
+        "batch_size": 128,
+        "target_update_interval": 100,
+        "exploration_fraction": 0.4,
+        "exploration_final_eps": 0.1,
+    }
 
     def __init__(
         self,
@@ -64,94 +49,104 @@ class SMDPDQN(SMDPAlgorithm, DQN):
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
-        # Options' values can be a hundredth apart, so the step size must fall for the best to show.
-        defaults: dict[str, Any] = {
-            "learning_rate": LinearSchedule(1e-3, 1e-5, 1),
-            "buffer_size": 100_000,
-            "batch_size": 128,
-        }
-        defaults |= {"target_update_interval": 100, "exploration_fraction": 0.4}
-        defaults |= {"exploration_final_eps": 0.1}
-        super().__init__(policy, env, _init_setup_model=False, **(defaults | settings))
-        check.choice("n_steps", self.n_steps, [1])
-        check.choice("replay_buffer_class", self.replay_buffer_class, [None])
+        super().__init__(policy, env, _init_setup_model=False, **(self.DEFAULTS | settings))
         self._read_wrapper(gamma)
-        self._exploration = Exploration(
-            self.exploration_initial_eps, self.exploration_final_eps, self.exploration_fraction
-        )
         if _init_setup_model:
             self._setup_model()
 
-    def _setup_model(self) -> None:
-        is_dict = isinstance(self.observation_space, spaces.Dict)
-        self.replay_buffer_class = SMDPDictReplayBuffer if is_dict else SMDPReplayBuffer
-        super()._setup_model()
+    def _policy_settings(self) -> dict[str, Any]:
+        settings = super()._policy_settings()
+        if settings.get("net_arch") is not None:
+            sizes = layer_sizes(settings["net_arch"])
+            if sizes["pi"] not in ([], sizes["vf"]):
+                raise ValueError("SMDPDQN has no actor, so net_arch cannot have sizes under 'pi'")
+            settings["net_arch"] = sizes["vf"]
+        return settings
 
-    def set_random_seed(self, seed: int | None = None) -> None:
-        super().set_random_seed(seed)
-        self._rng = np.random.default_rng(seed)
+    def _setup_model(self) -> None:
+        self._begin_setup()
+        self.set_random_seed(self.seed)
+        self._update_buffer(self.action_space, semi_markov=True)
+        # DQN would choose a buffer of its own for these.
+        given = self.n_steps, self.replay_buffer_class
+        self.n_steps, self.replay_buffer_class = 1, type(self.replay_buffer)
+        super()._setup_model()
+        self.n_steps, self.replay_buffer_class = given
+        self._finish_setup()
+
+    def _apply_settings(self) -> None:
+        super()._apply_settings()
+        self._update_buffer(self.action_space, semi_markov=True)
+        self._update_exploration()
+
+    def _update_exploration(self) -> None:
+        self.exploration_rate = self._falling(
+            self.exploration_initial_eps,
+            self.exploration_final_eps,
+            steps=self._n_calls * self.n_envs,
+        )
 
     def _on_step(self) -> None:
         super()._on_step()
-        self._exploration.plan(self._total_timesteps)
-        self.exploration_rate = self._exploration(self._n_calls * self.n_envs)
+        self._update_exploration()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _choose(self, observation: Any, masks: Any, epsilon: float) -> Any:
-        tensors, batched = self.policy.obs_to_tensor(observation)
-        with torch.no_grad():
-            scores = self.q_net(tensors).numpy(force=True)
-        exploring = self._rng.random((len(scores), 1)) < epsilon
-        scores = np.where(exploring, self._rng.random(scores.shape), scores)
-        actions = np.where(True if masks is None else masks, scores, -np.inf).argmax(axis=1)
-        return actions if batched else actions[0]
+    def _value_layers(self) -> list[nn.Module]:
+        return [self.q_net.q_net[-1], self.q_net_target.q_net[-1]]
+
+    def _scorer(self) -> nn.Module:
+        return self.q_net
+
+    def _ranks(self, scores: NDArray[Any], rng: np.random.Generator | None) -> NDArray[Any]:
+        return scores if rng is None else _epsilon_greedy_ranks(scores, self.exploration_rate, rng)
+
+    def _inspection(self, seen: Any, scores: NDArray[Any], masks: NDArray[Any]) -> Inspection:
+        q, allowed = torch.from_numpy(scores), torch.from_numpy(masks.copy())
+        mu = to_numpy(epsilon_greedy(q, allowed, self.exploration_rate)).astype(np.float64)
+        value = np.where(masks, scores, -np.inf).max(axis=1)
+        return Inspection(q=scores, beta=None, mu=mu, policy=None, value=value)
 
     def _sample_action(
         self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
     ) -> Any:
         assert self.env is not None
-        masks = (
-            np.array(self.env.env_method("action_masks")) if self.smdp.initiations.tests else None
-        )
         epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
-        actions = self._choose(self._last_obs, masks, epsilon)
+        ranks = _epsilon_greedy_ranks(self._scores(self._last_obs)[0], epsilon, self._rng)
+        actions = np.where(self.env.env_method("action_masks"), ranks, -1).argmax(axis=1)
         return actions, actions
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> Any:
-        """Choose among the options that can start at `observation`, or among `action_masks`."""
-        self.policy.set_training_mode(False)
-        epsilon = 0.0 if deterministic else self.exploration_rate
-        return self._choose(observation, self._masks(observation, action_masks), epsilon), state
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        buffer: Any = self.replay_buffer
         for _ in range(gradient_steps):
-            sample = buffer.sample(batch_size, env=self._vec_normalize_env)
+            sample = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
             with torch.no_grad():
-                later = self.q_net_target(sample.next_observations).masked_fill(
-                    ~buffer.next_masks, -math.inf
+                later = self.q_net_target(sample.next_observations)
+                best = later.where(sample.next_masks, -math.inf).amax(dim=1, keepdim=True)
+                target = sample.rewards + (1 - sample.dones) * sample.discounts * best.nan_to_num(
+                    nan=math.nan, neginf=0.0
                 )
-                later = later.amax(dim=1, keepdim=True).nan_to_num(neginf=0.0)
-                target = sample.rewards + (1 - sample.dones) * sample.discounts * later
-            q = self.q_net(sample.observations).gather(1, sample.actions.long())
-            loss = torch.nn.functional.smooth_l1_loss(q, target)
+                # The target network's values stand in for the errors, which would need a pass.
+                self._follow_values(targets=target, errors=target - later.mean(dim=1, keepdim=True))
+            q = self.q_net(sample.observations).gather(1, sample.actions)
+            error = (q - target) / self.value_scale.scale
+            loss = nn.functional.smooth_l1_loss(error, torch.zeros_like(error))
             if not math.isfinite(loss.item()):
                 raise ValueError(
                     f"the loss is NaN or infinite at step {self.num_timesteps}; lower learning_rate"
                 )
             self.policy.optimizer.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
+            nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
             self.policy.optimizer.step()
             self.logger.record_mean("train/loss", loss.item())
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+
+def _epsilon_greedy_ranks(
+    q: NDArray[Any], epsilon: float, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """Rank the options by their values with ties at random, or with probability ε at random."""
+    exploring = rng.random((len(q), 1)) < epsilon
+    return np.lexsort([rng.random(q.shape), np.where(exploring, 0, q)]).argsort()

@@ -6,12 +6,27 @@ import time
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    AutoresetMode,
+    SyncVectorEnv,
+    VectorActionWrapper,
+    VectorEnv,
+    VectorRewardWrapper,
+    VectorWrapper,
+)
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
 from gym_options.envs.vector import NativeVectorEnv
+
+DUMMY_STEP = "dummy_step"
+"""The key in the info of a step in which a copy only restarted, and ignored its action."""
+
+_STATELESS = {
+    f"gymnasium.wrappers.vector.vectorize_{x}" for x in ("observation", "action", "reward")
+}
 
 
 def _entry(batch: Any, i: int) -> Any:
@@ -20,10 +35,13 @@ def _entry(batch: Any, i: int) -> Any:
     return batch[i].copy() if isinstance(batch[i], np.ndarray) else batch[i]
 
 
-def _split(info: dict[str, Any], n: int) -> list[dict[str, Any]]:
+def _split(info: Any, n: int) -> list[dict[str, Any]]:
+    """Return a dict for each copy, given Gymnasium's dict of arrays or `DictInfoToList`'s list."""
+    if isinstance(info, list):
+        return info
     infos: list[dict[str, Any]] = [{} for _ in range(n)]
     for key, values in info.items():
-        if key.startswith(("_", "final_")):
+        if key.startswith("_") or key == "final_obs":
             continue
         column = _split(values, n) if isinstance(values, dict) else values
         for i in np.flatnonzero(info[f"_{key}"]) if f"_{key}" in info else range(n):
@@ -31,35 +49,65 @@ def _split(info: dict[str, Any], n: int) -> list[dict[str, Any]]:
     return infos
 
 
+def _restarts_single_copies(env: VectorEnv[Any, Any, Any]) -> bool:
+    """Whether resetting some copies is known to leave the others, and every wrapper, as they are."""
+    while isinstance(env, VectorWrapper):
+        kind = type(env)
+        plain_steps = VectorWrapper.step, VectorRewardWrapper.step, VectorActionWrapper.step
+        plain = kind.reset is VectorWrapper.reset and kind.step in plain_steps
+        if not plain and kind.__module__ not in _STATELESS:
+            return False
+        env = env.env
+    return isinstance(env, NativeVectorEnv | SyncVectorEnv | AsyncVectorEnv)
+
+
 class VecEnvAdapter(VecEnv):
     """Serves a Gymnasium vector env to SB3, with `Monitor`'s episode statistics.
 
+    SB3 expects a copy to restart in the step that ends its episode. Under next-step autoreset, the
+    adapter restarts it by a partial reset where that is known to be safe.
+
     Args:
-        env: one of our native vector envs, a `SyncVectorEnv` or `AsyncVectorEnv`, or any vector env
-            with same-step autoreset.
+        env: any Gymnasium vector env.
         clip_rewards: hand out the rewards' signs. The statistics keep the true scores.
+        dummy_steps: where a partial reset is not safe, let the env restart the copy in the next
+            step, and put the key `DUMMY_STEP` in that step's info. Our agents leave such steps out;
+            stock SB3 would learn from them, so without this argument such an env is refused.
+
+    Attributes:
+        dummy_steps: whether there are such steps.
     """
 
-    def __init__(self, env: VectorEnv[Any, Any, Any], clip_rewards: bool = False) -> None:
+    def __init__(
+        self, env: VectorEnv[Any, Any, Any], clip_rewards: bool = False, dummy_steps: bool = False
+    ) -> None:
         self.env, self.clip_rewards = env, clip_rewards
-        self._same_step = env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP
-        maskable = isinstance(env.unwrapped, NativeVectorEnv | SyncVectorEnv | AsyncVectorEnv)
-        if not self._same_step and not maskable:
+        # Some envs share one `metadata` dict among all instances, and keep their own mode apart.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode(vars(env.unwrapped).get("autoreset_mode", declared))
+        self.dummy_steps = mode is AutoresetMode.NEXT_STEP and not _restarts_single_copies(env)
+        self._resets_copies = mode is not AutoresetMode.SAME_STEP and not self.dummy_steps
+        if self.dummy_steps and not dummy_steps:
             raise ValueError(
-                f"env {env} cannot restart single copies; make it with same-step autoreset or "
-                "with vectorization_mode='sync'"
+                f"env {env} restarts a copy in a step of its own, which SB3 would learn from; give "
+                "it to our agents as it is, or make it with vectorization_mode='sync', leave out "
+                "stateful vector wrappers and use SB3's, such as VecNormalize"
             )
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
         self.metadata = env.metadata
         self._returns, self._lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, dtype=int)
+        self._restarting = np.zeros(env.num_envs, dtype=bool)
         self._began = time.time()
 
     def reset(self) -> Any:
-        observations, info = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
+        seed = self._seeds[0]
+        seed = None if seed is None else seed % (2**31 - self.num_envs)  # ale-py takes no more.
+        observations, info = self.env.reset(seed=seed, options=self._options[0] or None)
         self.reset_infos = _split(info, self.num_envs)
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._lengths[:] = 0
+        self._restarting = np.zeros(self.num_envs, dtype=bool)
         return observations
 
     def step_async(self, actions: Any) -> None:
@@ -70,23 +118,34 @@ class VecEnvAdapter(VecEnv):
         dones, infos = np.logical_or(terminated, truncated), _split(info, self.num_envs)
         self._returns += rewards
         self._lengths += 1
-        if dones.any():
-            last = _split(info.get("final_info", {}), self.num_envs)
+        if self.dummy_steps:
+            for i in np.flatnonzero(self._restarting).tolist():
+                infos[i][DUMMY_STEP] = True
+                self._returns[i] = self._lengths[i] = 0
+            self._restarting = dones.copy()
+        if np.count_nonzero(dones):
             for i in np.flatnonzero(dones).tolist():
-                infos[i] |= last[i] | {
-                    "terminal_observation": _entry(info.get("final_obs", observations), i),
-                    "TimeLimit.truncated": not terminated[i],
-                    "episode": {
-                        "r": float(self._returns[i]),
-                        "l": int(self._lengths[i]),
-                        "t": time.time() - self._began,
-                    },
+                if isinstance(info, list):
+                    last = infos[i].pop("final_obs", _entry(observations, i))
+                else:
+                    last = _entry(info.get("final_obs", observations), i)
+                infos[i] |= infos[i].pop("final_info", {})
+                infos[i]["terminal_observation"] = last
+                infos[i]["TimeLimit.truncated"] = not terminated[i]
+                # A recorder inside the env saw the rewards before any wrapper changed them.
+                counted = {"r": self._returns[i], "l": self._lengths[i]} | infos[i].get(
+                    "episode", {}
+                )
+                infos[i]["episode"] = {
+                    "r": float(counted["r"]),
+                    "l": int(counted["l"]),
+                    "t": time.time() - self._began,
                 }
             self._returns[dones] = self._lengths[dones] = 0
-            if not self._same_step:
-                observations, _ = self.env.reset(options={"reset_mask": dones})
+            if self._resets_copies:
+                observations, _ = self.env.reset(options={"reset_mask": dones.copy()})
         rewards = np.sign(rewards) if self.clip_rewards else rewards
-        return observations, rewards.astype(np.float32), dones, infos
+        return observations, np.array(rewards, dtype=np.float32), dones, infos
 
     def close(self) -> None:
         self.env.close()

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_options import _checks as check
@@ -18,18 +19,29 @@ from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.experiments.training import CHECKPOINT_SECONDS, learn_with_checkpoints
 
+
+def fast_in_bfloat16() -> bool:
+    """Whether the default device computes in bfloat16. Elsewhere it is emulated, and slow."""
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 AGENTS: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "OptionCritic": (
         OptionCritic,
-        32,
+        16,
         {
             "n_options": 4,
-            "learning_rate": 2.5e-4,
+            "learning_rate": 4e-4,
             "n_steps": 64,
-            "batch_size": 512,
+            "batch_size": 256,
+            "n_epochs": 3,
             "gae_lambda": 0.95,
-            "clip_range": 0.1,
+            "clip_range": 0.15,
             "ent_coef": 0.01,
+            "vf_coef": 0.5,
+            "bfloat16": fast_in_bfloat16(),
         },
     ),
     "A2OC": (A2OC, 16, A2OC.PRESETS["thesis"]),

@@ -126,7 +126,16 @@ class Game:
         elif not all(facts("has_time_limit")):
             self._most_steps, self._most_decisions = ENDLESS_STEPS, endless
         self.n_envs = stepper.n_envs
+        self.predict = model.predict
+        self.seen: Any = None
+        """What the model was last shown."""
         self._state: Any = None
+
+    @property
+    def own_option(self) -> OptionState | None:
+        """What the model last said of its options, unless a wrapper runs them."""
+        own = isinstance(self._state, OptionState) and not self._wrapper_options
+        return self._state if own else None
 
     @property
     def n_options(self) -> int:
@@ -153,14 +162,15 @@ class Game:
     def _act(self) -> tuple[NDArray[np.bool_], OptionState | None]:
         """Return the copies that are done after one step, and the model's own options, if any."""
         stepper = self._stepper
-        actions, self._state = self._model.predict(
-            self._normalise(stepper.observe()),
+        self.seen = self._normalise(stepper.observe())
+        actions, self._state = self.predict(
+            self.seen,
             state=self._state,
             episode_start=stepper.starts,
             deterministic=self._deterministic,
             **self._masks(),
         )
-        if self._wrapper_options or not isinstance(self._state, OptionState):
+        if self.own_option is None:
             return stepper.step(actions), None
         if isinstance(stepper.env, gym.Env):
             show_option(stepper.env, int(self._state.option[0]), bool(self._state.switched[0]))

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options.experiments.accounting import NO_OPTION, Steps
-from gym_options.experiments.playing import playing
+from gym_options.experiments.layers import derives_from
+from gym_options.experiments.option_measures import Visits, alone, own_options
+from gym_options.experiments.playing import Game, playing
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,17 @@ class Score:
     """Each option's share of the steps; empty without options."""
     n_cut: int = 0
     """How many of the episodes were cut at `max_steps`."""
+    diversity: float | None = None
+    """How far the options' policies differ where they are used: 0 for copies, or if one option does
+    all the work, and 1 for equally used options that never agree. None if the model learns none."""
+    single_option_returns: NDArray[np.float64] | None = None
+    """With `single_options`, each option's mean return when it is followed throughout."""
+
+    @property
+    def best_single_option_return(self) -> float | None:
+        """If it is near `mean_return`, then choosing among the options gains nothing."""
+        returns = self.single_option_returns
+        return None if returns is None else float(returns.max())
 
     @property
     def mean_return(self) -> float:
@@ -64,6 +79,7 @@ def score(
     seed: int | None = None,
     *,
     max_steps: int | None = None,
+    single_options: bool = False,
 ) -> Score:
     """Play episodes, and leave the model, its normalisers and its training as they were.
 
@@ -75,38 +91,62 @@ def score(
         seed: fixes the env and the model's choices.
         max_steps: cut episodes at this many primitive steps. Without it, an episode that seems
             endless, in an env with no time limit, raises a ValueError.
+        single_options: also play as many episodes with each of the model's learned options alone.
 
     Returns:
         The returns and steps of the env under all wrappers, and the use of options.
     """
     episodes = check.integer("episodes", episodes)
+    # The compiled agents get a single env's observations one at a time.
+    batched = not (isinstance(env, gym.Env) and derives_from(model, "gym_options", "Agent"))
+    visits = Visits(batched=batched)
+
+    def play(predict: Callable[..., Any]) -> Score:
+        with playing(
+            model, env, seed=seed, deterministic=deterministic, max_steps=max_steps, batched=True
+        ) as game:
+            game.predict = predict
+            return _play(game, episodes, visits, may_cut=max_steps is not None)
+
+    result = play(model.predict)
+    options = own_options(model, seed) if visits else None
+    if options is not None:
+        result = replace(result, diversity=visits.diversity(options, result.usage))
+    if not single_options:
+        return result
+    if options is None:
+        raise ValueError("single_options needs a model that learns options and runs them itself")
+    each = [play(alone(options, o, batched=batched)) for o in range(len(result.usage))]
+    return replace(result, single_option_returns=np.array([x.mean_return for x in each]))
+
+
+def _play(game: Game, episodes: int, visits: Visits, *, may_cut: bool) -> Score:
     returns, lengths, n_cut, tally = [], [], 0, _OptionTally()
-    with playing(
-        model, env, seed=seed, deterministic=deterministic, max_steps=max_steps, batched=True
-    ) as game:
-        # Fixed shares, since the first episodes to finish would be the short ones.
-        left = (episodes + np.arange(game.n_envs)) // game.n_envs
-        while left.any():
-            game.reset()  # Not every vector env can restart one copy, so those that are cut wait.
-            counted = left > 0
-            while counted.any():
-                turn = game.step()
-                tally.add(turn.steps.where(counted[turn.steps.copy]))
-                if not (finished := counted & (turn.over | turn.cut)).any():
-                    continue
-                n_cut += int(np.count_nonzero(cut := counted & turn.cut))
-                if n_cut and max_steps is None:
-                    raise ValueError(
-                        f"an episode has not ended after {turn.lengths[cut].max():,} steps, and "
-                        "env has no time limit; give it max_episode_steps, or pass max_steps"
-                    )
-                returns.append(turn.returns[finished])
-                lengths.append(turn.lengths[finished])
-                left -= finished
-                counted &= (left > 0) & ~cut
-        return Score(
-            returns=np.concatenate(returns),
-            lengths=np.concatenate(lengths),
-            n_cut=n_cut,
-            **tally.measures(game.n_options),
-        )
+    # Fixed shares, since the first episodes to finish would be the short ones.
+    left = (episodes + np.arange(game.n_envs)) // game.n_envs
+    while left.any():
+        game.reset()  # Not every vector env can restart one copy, so those that are cut wait.
+        counted = left > 0
+        while counted.any():
+            turn = game.step()
+            tally.add(steps := turn.steps.where(counted[turn.steps.copy]))
+            if (state := game.own_option) is not None:
+                visits.add(game.seen, state.option, copies=steps.copy)
+            if not (finished := counted & (turn.over | turn.cut)).any():
+                continue
+            n_cut += int(np.count_nonzero(cut := counted & turn.cut))
+            if n_cut and not may_cut:
+                raise ValueError(
+                    f"an episode has not ended after {turn.lengths[cut].max():,} steps, and "
+                    "env has no time limit; give it max_episode_steps, or pass max_steps"
+                )
+            returns.append(turn.returns[finished])
+            lengths.append(turn.lengths[finished])
+            left -= finished
+            counted &= (left > 0) & ~cut
+    return Score(
+        returns=np.concatenate(returns),
+        lengths=np.concatenate(lengths),
+        n_cut=n_cut,
+        **tally.measures(game.n_options),
+    )

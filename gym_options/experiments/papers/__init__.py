@@ -1,4 +1,4 @@
-"""The experiments of Bacon (2018) and of Kumar and Precup (2017)."""
+"""The experiments of Bacon (2018) and of Kumar and Precup (2017), and ours on when options pay."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ EXPERIMENTS = {
     "option-search": ("search:run", 10),
     "multi-timescale-grid": ("time_scales:grid", 10),
     "multi-timescale-robot": ("time_scales:robot", 4),
+    "options-pay": ("options_pay:run", 1),
 }
 """Each experiment's function, and its quick number of runs."""
 

@@ -36,12 +36,24 @@ class Study:
         self.folder = self.claim(settings)
 
     def sweep(
-        self, part: str, agents: Any, env_id: str, env_settings: Any = None, **more: Any
+        self,
+        part: str,
+        agents: Any,
+        env_id: str,
+        env_settings: Any = None,
+        runs: int | None = None,
+        **more: Any,
     ) -> SweepResult:
         """Sweep into a subfolder. A figure with runs missing would mislead, so failures raise."""
         settings, out = {**(env_settings or {}), **self.world}, self.folder / part
         result = sweep(
-            agents, env_id, seeds=self.runs, env_settings=settings, out=out, **self.parallel, **more
+            agents,
+            env_id,
+            seeds=runs or self.runs,
+            env_settings=settings,
+            out=out,
+            **self.parallel,
+            **more,
         )
         if result.failures:
             raise RuntimeError(

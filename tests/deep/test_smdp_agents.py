@@ -4,7 +4,8 @@ import pytest
 import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
 from gym_options.agents import SMDPDQN, SMDPPPO, OptionCritic, QLearning
 from gym_options.discovery import hallway_options
@@ -112,3 +113,67 @@ def test_gamma_cannot_disagree(kind):
         model.learn(1)
     with pytest.raises(ValueError, match="SMDPWrapper"):
         kind("MlpPolicy", Constant())
+
+
+def leaning():
+    """The options read the state of their own env, and not the observation."""
+    env = gym.make("CartPole-v1")
+    left = Option(lambda x: 0, lambda x: 1, lambda x: env.unwrapped.state[2] <= 0)
+    right = Option(lambda x: 1, lambda x: 1, lambda x: env.unwrapped.state[2] > 0)
+    return SMDPWrapper(env, [left, right])
+
+
+@both
+@pytest.mark.parametrize("vector", [DummyVecEnv, lambda envs: SubprocVecEnv(envs, "fork")])
+def test_masks_are_those_of_the_env_that_is_acted_in(kind, vector, tmp_path):
+    """One option can start at a time, so any agent must push the way that the pole leans."""
+    kind("MlpPolicy", make_vec_env(leaning, 2, seed=0), seed=0).save(tmp_path / "model")
+    (envs := vector([leaning] * 2)).seed(1)
+    returns, _ = evaluate_policy(
+        kind.load(tmp_path / "model"), envs, 2, return_episode_rewards=True, warn=False
+    )
+    envs.close()
+    expected = []
+    for seed in 1, 2:
+        env, steps, ended = gym.make("CartPole-v1"), 0, False
+        observation = env.reset(seed=seed)[0]
+        while not ended:
+            observation, _, ended, _, _ = env.step(int(observation[2] > 0))
+            steps += 1
+        expected.append(steps)
+    assert sorted(returns) == sorted(expected)
+
+
+@both
+def test_masks_under_a_frame_stack(kind):
+    options = [
+        Option(lambda x: 0, lambda x: 1, lambda x: x[0] < -0.5),
+        Option(lambda x: 2, lambda x: 1, lambda x: x[0] >= -0.5),
+    ]
+    env = VecFrameStack(DummyVecEnv([lambda: SMDPWrapper(gym.make("MountainCar-v0"), options)]), 4)
+    env.seed(2)
+    assert evaluate_policy(kind("MlpPolicy", env, seed=0), env, 1, warn=False)[0] >= -200
+
+
+def test_a_choice_that_was_overwritten_is_taken_at_its_word():
+    env = constant()
+    choices = SMDPPPO("MlpPolicy", env).predict(np.array([env.reset()[0]]))[0]
+    choices[0] = 1
+    with pytest.raises(ValueError, match="cannot start"):
+        env.step(choices[0])
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+@pytest.mark.parametrize("wrap", [lambda envs: envs, gym.wrappers.vector.RecordEpisodeStatistics])
+def test_n_step_replay_keeps_the_values(n_steps, wrap):
+    envs = wrap(gym.vector.SyncVectorEnv([constant] * 2))
+    model = SMDPDQN("MlpPolicy", envs, n_steps=n_steps, train_freq=1, seed=0).learn(1800)
+    assert model.inspect(0).value[0] == pytest.approx(5, abs=0.1)
+    assert model.primitive_steps == pytest.approx(model.num_timesteps * 7 / 3, abs=5)
+
+
+def test_ppo_leaves_out_the_restarts_of_a_next_step_env():
+    envs = gym.wrappers.vector.RecordEpisodeStatistics(gym.vector.SyncVectorEnv([constant] * 2))
+    model = SMDPPPO("MlpPolicy", envs, n_steps=64, seed=0).learn(2000)
+    assert model.inspect(0).value[0] == pytest.approx(5, abs=0.1)
+    assert model.primitive_steps == pytest.approx(model.num_timesteps * 7 / 3, abs=5)

@@ -1,0 +1,34 @@
+"""How the options were used in training, for the log."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gym_options.agents.deep.rollout import Rollout
+
+
+class OptionCounts:
+    """Counts steps and choices of options over some rollouts."""
+
+    def __init__(self, n_options: int) -> None:
+        self.steps = np.zeros(n_options)
+        self.choices = self.episodes = 0
+
+    def add(self, rollout: Rollout) -> None:
+        """Count one more rollout."""
+        real = rollout.real
+        self.steps += np.bincount(rollout.options[real], minlength=len(self.steps))
+        self.choices += int(np.count_nonzero(rollout.switched & real))
+        self.episodes += int(np.count_nonzero(rollout.episode_starts & real))
+
+    def statistics(self) -> dict[str, Any]:
+        """Return the options' starts, mean duration, shares of the steps and rate of ending."""
+        steps = float(self.steps.sum())
+        return {
+            "started": self.choices,
+            "mean_duration": steps / max(self.choices, 1),
+            "usage": self.steps / max(steps, 1),
+            "termination_rate": (self.choices - self.episodes) / max(steps - self.episodes, 1),
+        }

@@ -1,0 +1,70 @@
+"""The part of an observation that the options see."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_options import _checks as check
+
+
+class OptionInputs:
+    """Some keys of a Dict observation, or some entries of a vector.
+
+    Args:
+        chosen: the keys, or the indices.
+        space: the whole observation's space.
+
+    Attributes:
+        space: the space of what the options see.
+    """
+
+    def __init__(self, chosen: Sequence[str] | Sequence[int], space: spaces.Space[Any]) -> None:
+        listed = [] if isinstance(chosen, str) or np.ndim(chosen) != 1 else list(chosen)
+        if not listed or len(set(listed)) < len(listed):
+            raise ValueError(
+                f"option_inputs must list keys or indices of the observation, each once; "
+                f"got {chosen!r}"
+            )
+        self.chosen: list[Any]
+        self.space: spaces.Space[Any]
+        if isinstance(space, spaces.Dict):
+            self.chosen = [check.choice("each of option_inputs", k, space.keys()) for k in listed]
+            self.space = spaces.Dict({key: space[key] for key in self.chosen})
+        elif any(isinstance(key, str) for key in listed) or len(space.shape or ()) != 1:
+            raise ValueError(
+                f"env lacks the option_inputs {listed}: they must be keys of a Dict or indices of "
+                f"a vector, and it observes {space}"
+            )
+        else:
+            last = space.shape[0] - 1  # type: ignore[index]
+            self.chosen = [check.integer("each of option_inputs", i, 0, last) for i in listed]
+            self.space = _entries(space, self.chosen)
+
+    def __call__(self, observation: Any) -> Any:
+        """Cut one observation or a batch, of arrays or of tensors, to what the options see."""
+        if isinstance(self.space, spaces.Dict):
+            present = observation if isinstance(observation, Mapping) else {}
+            if missing := [key for key in self.chosen if key not in present]:
+                raise ValueError(f"the observation lacks the option_inputs {missing}")
+            return {key: observation[key] for key in self.space}
+        return observation[..., self.chosen]
+
+    def replaced(self, observations: Any, seen: Any) -> Any:
+        """Return a batch of tensors in which what the options see is `seen` instead."""
+        if isinstance(self.space, spaces.Dict):
+            return observations | seen
+        observations = observations.clone()
+        observations[..., self.chosen] = seen
+        return observations
+
+
+def _entries(space: spaces.Space[Any], indices: list[int]) -> spaces.Space[Any]:
+    if isinstance(space, spaces.Box):
+        return spaces.Box(space.low[indices], space.high[indices], dtype=space.dtype.type)
+    if isinstance(space, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(space.nvec[indices], start=space.start[indices])
+    return spaces.MultiBinary(len(indices))
