@@ -14,6 +14,7 @@ from gym_options.agents.deep.losses import Batch
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.scaling import ValueScale
+from gym_options.agents.deep.settings import optional
 from gym_options.agents.deep.updates import Minibatch
 
 
@@ -32,11 +33,10 @@ class A2OC(OptionAlgorithm):
         cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
         epsilon: the share of options that are chosen at random.
         learning_rate: the step size, or a function of the share of training that remains.
-        n_steps: steps of each env in an update.
+        n_steps: steps of each env in an update. None is 16, or 8 for Box actions.
         gamma: the discount.
-        gae_lambda: λ of the returns.
-        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
-            actions.
+        gae_lambda: λ of the returns. None is 1, or 0.8 for Box actions.
+        ent_coef: the entropy bonus of the options' policies. None is 0.005, or 0 for Box actions.
         termination_ent_coef: the entropy bonus of the terminations.
         vf_coef: the weight of the value loss.
         max_grad_norm: the gradient is clipped to this norm.
@@ -49,8 +49,11 @@ class A2OC(OptionAlgorithm):
     """
 
     RELATIVE_COST = 0.05
-    USUAL = {"ent_coef": 0.005, "sharing": 0.5}
-    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0}
+    USUAL = {"ent_coef": 0.005, "sharing": 0.0, "n_steps": 16, "gae_lambda": 1.0}
+    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "sharing": 0.5, "n_steps": 8, "gae_lambda": 0.8}
+    CHECKS = OptionAlgorithm.CHECKS | {
+        name: optional(OptionAlgorithm.CHECKS[name]) for name in ("n_steps", "gae_lambda")
+    }
     FIXED = OptionAlgorithm.FIXED | {"use_rms_prop", "rms_prop_eps"}
     default_log_interval = 100
     PRESETS = {
@@ -77,9 +80,9 @@ class A2OC(OptionAlgorithm):
         cost_discount: float | None = None,
         epsilon: float = 0.1,
         learning_rate: Any = 1e-3,
-        n_steps: int = 16,
+        n_steps: int | None = None,
         gamma: float = 0.99,
-        gae_lambda: float = 1.0,
+        gae_lambda: float | None = None,
         ent_coef: float | None = None,
         termination_ent_coef: float = 0.002,
         vf_coef: float = 0.5,
@@ -95,9 +98,9 @@ class A2OC(OptionAlgorithm):
         self.deliberation_cost = deliberation_cost
         self.cost_discount = cost_discount
         self.epsilon = epsilon
-        self.n_steps = n_steps
+        self.n_steps: Any = n_steps
         self.gamma = gamma
-        self.gae_lambda = gae_lambda
+        self.gae_lambda: Any = gae_lambda
         self.ent_coef = ent_coef
         self.termination_ent_coef = termination_ent_coef
         self.vf_coef = vf_coef
@@ -111,7 +114,7 @@ class A2OC(OptionAlgorithm):
 
     @property
     def rollout_length(self) -> int:
-        return self.n_steps
+        return int(self.n_steps)
 
     def _policy_settings(self) -> dict[str, Any]:
         settings = super()._policy_settings() | {"epsilon": self.epsilon}

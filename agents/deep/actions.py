@@ -167,11 +167,12 @@ class Gaussian(Actions):
     def leanings(self, n_options: int) -> Tensor:
         """A pair of options leans each way along each axis, by a sixth of its range.
 
-        Any further options do not lean.
+        Once each axis has its pair, the next pairs lean half as far.
         """
-        option = torch.arange(n_options)
-        axis = (option // 2).unsqueeze(1) == torch.arange(self.size)
-        return axis * (1 - 2 * (option % 2)).unsqueeze(1) * self.range / 6
+        option = torch.arange(n_options).unsqueeze(1)
+        pair, sign = option // 2, 1 - 2 * (option % 2)
+        on_axis = pair % self.size == torch.arange(self.size)
+        return on_axis * sign * 0.5 ** (pair // self.size) * self.range / 6
 
     def to_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         space = self.space

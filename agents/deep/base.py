@@ -18,7 +18,7 @@ from gym_options._running import diversity
 from gym_options.agents.deep import losses
 from gym_options.agents.deep.batches import to_numpy
 from gym_options.agents.deep.collecting import CallAndReturn
-from gym_options.agents.deep.encoders import fits_dqn_trunk, is_picture
+from gym_options.agents.deep.encoders import fits_dqn_trunk, is_bounded_vector, is_picture
 from gym_options.agents.deep.experience import Experience
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.initiation import checked_initiation
@@ -30,6 +30,7 @@ from gym_options.agents.deep.spaces import parts_of
 from gym_options.agents.deep.transfer import transferred
 from gym_options.agents.deep.updates import CompiledUpdater, Minibatch, Updater
 from gym_options.agents.inspection import Inspection
+from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.presets import Presets
 
 
@@ -51,6 +52,9 @@ class OptionAlgorithm(CallAndReturn, Presets):
         initial_termination: each option's probability of ending, at the start.
         normalize_observations: standardise Box observations, except large images, by their running
             mean and deviation. None does so unless you bring a features extractor.
+        fourier_octaves: octaves of sines and cosines to add for each bounded entry of a vector, so
+            that near places are told apart. None is 4 if `option_inputs` leave the options at most
+            four such numbers, as a position is, and otherwise 0.
         compile: compile each update whole with `torch.compile`. That takes a C++ compiler and
             some tens of seconds, and then saves most of a small network's time.
         bfloat16: run the image trunk, or your features extractor, in bfloat16.
@@ -73,6 +77,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         "persistence",
         "initial_termination",
         "normalize_observations",
+        "fourier_octaves",
     }
     USUAL: ClassVar[dict[str, float]] = {}
     """What None means for some settings. Each of the next three overrides it where it applies."""
@@ -96,8 +101,9 @@ class OptionAlgorithm(CallAndReturn, Presets):
         option_inputs: Sequence[str] | Sequence[int] | None = None,
         sharing: float | None = None,
         persistence: float | None = None,
-        initial_termination: float = 0.5,
+        initial_termination: float | None = None,
         normalize_observations: bool | None = None,
+        fourier_octaves: int | None = None,
         compile: bool = False,
         bfloat16: bool = False,
         policy_kwargs: dict[str, Any] | None = None,
@@ -134,6 +140,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.persistence = persistence
         self.initial_termination = initial_termination
         self.normalize_observations = normalize_observations
+        self.fourier_octaves = fourier_octaves
         self.compile = compile
         self.bfloat16 = bfloat16
         self.stats_window_size = stats_window_size
@@ -160,6 +167,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
             "sharing": self.sharing,
             "convolve": self.convolves,
             "normalize_observations": standardise,
+            "fourier_octaves": self.fourier_octaves,
         }
 
     def _setup_model(self) -> None:
@@ -181,7 +189,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
             **self._policy_settings() | self.policy_kwargs,
         ).to(self.device)
         self.policy.network.start_options(
-            persistence=self.persistence or 0.0, termination=self.initial_termination
+            persistence=self.persistence or 0.0, termination=self.initial_termination or 0.5
         )
         self._seed_streams(self.seed)
         self._updater = Updater(self._loss, self.policy.optimizer)
@@ -190,13 +198,17 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     def _fill_in_usual(self) -> None:
         """Give the settings that are None their values for this kind of task."""
-        usual = {"persistence": 0.0} | self.USUAL
+        usual = {"persistence": 0.0, "initial_termination": 0.5, "fourier_octaves": 0} | self.USUAL
         if isinstance(self.action_space, spaces.Box):
             usual |= self.USUAL_FOR_BOX_ACTIONS
         if any(map(fits_dqn_trunk, parts_of(self.observation_space).values())):
             usual |= self.USUAL_FOR_IMAGES
         if self.option_inputs is not None:
             usual |= self.USUAL_FOR_OPTION_INPUTS
+            seen = parts_of(OptionInputs(self.option_inputs, self.observation_space).space)
+            size = sum(spaces.flatdim(part) for part in seen.values() if is_bounded_vector(part))
+            if 0 < size <= 4 and "features_extractor_class" not in self.policy_kwargs:
+                usual["fourier_octaves"] = 4
         for name, value in usual.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)

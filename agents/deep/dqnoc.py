@@ -31,7 +31,8 @@ class DQNOC(Replaying, OptionAlgorithm):
 
     The critic learns by intra-option Q-learning from replayed (s, o, r, s') and a target network.
     The policies (by the estimator 5.17) and the terminations learn only from the last `train_freq`
-    steps. Options are chosen ε-greedily.
+    steps. Options are chosen ε-greedily, and as in Q-learning every update takes V(s) to be the
+    value of the best option, max_o Q(s, o).
 
     Args:
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
@@ -55,10 +56,9 @@ class DQNOC(Replaying, OptionAlgorithm):
         exploration_fraction: the share of the first `learn` call over which ε falls.
         exploration_initial_eps: ε at the start.
         exploration_final_eps: ε from then on.
-        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
-            actions.
+        ent_coef: the entropy bonus of the options' policies. None is 0.02, or 0 for Box actions.
         initial_ent_coef: falls to `ent_coef` as ε does, so that the policies do not commit to what
-            an untrained critic says. None is `INITIAL_ENT_COEF`, or 0 for Box actions.
+            an untrained critic says. None is 0.5, or 0 for Box actions.
         termination_ent_coef: the entropy bonus of the terminations.
         max_grad_norm: the gradient is clipped to this norm.
         normalize_values: standardise the critic's targets, and scale and centre advantages.
@@ -207,7 +207,7 @@ class DQNOC(Replaying, OptionAlgorithm):
         return self._entropy_now
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
-        """As in `OptionAlgorithm`. `heads` and `batch` are of the fresh steps; see `batch.replay`."""
+        """As in `OptionAlgorithm`, for the fresh steps. The others are in `batch.replay`."""
         assert batch.replay is not None
         terms = {} if batch.replay.only else super().loss_terms(heads, batch)
         return terms | {"value_loss": losses.replay_loss(batch.replay)}
@@ -244,6 +244,7 @@ class DQNOC(Replaying, OptionAlgorithm):
     @torch.no_grad()
     def _batches(self, rollout: Rollout) -> Iterator[Minibatch]:
         network, seen = self.policy.network, self._experience(rollout)
+        seen.value = seen.heads.best_value
         errors = returns.intra_option_errors(
             seen.steps, q=seen.q, u=seen.arrival_values(0.0), trace=0
         )
@@ -282,11 +283,10 @@ class DQNOC(Replaying, OptionAlgorithm):
         arrived, network = sample.next_observations, self.policy.network
         if self.policy.training:
             self.policy.set_training_mode(False)
-        self.target.set_epsilon(self.policy.epsilon)  # type: ignore[arg-type]
         self.target.initiation = self.policy.initiation
         heads = self.target.heads(arrived)
         beta = network.run_actor(network.cut(arrived))[1].sigmoid()
-        u = returns.arrival_values(q=heads.q, beta=beta, value=heads.value, cost=0.0)
+        u = returns.arrival_values(q=heads.q, beta=beta, value=heads.best_value, cost=0.0)
         last = sample.last_actions if isinstance(sample, Samples) else sample.actions
         discounts = self.gamma if sample.discounts is None else sample.discounts
         target = sample.rewards + discounts * (1 - sample.dones) * u.gather(1, last.long())

@@ -70,6 +70,42 @@ class ImageTrunk(BaseFeaturesExtractor):
         return features
 
 
+def is_vector(space: spaces.Space[Any]) -> bool:
+    """Whether a space is a Box with one axis."""
+    return isinstance(space, spaces.Box) and len(space.shape) == 1
+
+
+def is_bounded_vector(space: spaces.Space[Any]) -> bool:
+    """Whether a space is a vector with bounds on some entry, as `FourierFeatures` needs."""
+    return is_vector(space) and bool(_inverse_ranges(space).any())
+
+
+def _inverse_ranges(space: Any) -> Tensor:
+    """Return 1 / (high - low) for each entry, or 0 where the bounds say nothing of its size."""
+    ranges = torch.tensor(space.high.astype(float) - space.low)
+    return ranges.reciprocal().where((ranges > 0) & (ranges < 1e9), 0).float()
+
+
+class FourierFeatures(nn.Module):
+    """sin and cos of π 2^k x / (high - low), for each entry x of a vector and each octave k.
+
+    From coordinates alone, a small network is slow to tell neighbouring places apart.
+    """
+
+    frequencies: Tensor
+
+    def __init__(self, space: spaces.Box, octaves: int) -> None:
+        super().__init__()
+        self.size = 2 * octaves * space.shape[0]
+        self.register_buffer(
+            "frequencies", torch.pi * _inverse_ranges(space)[:, None] * 2.0 ** torch.arange(octaves)
+        )
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        angles = (vectors.unsqueeze(2) * self.frequencies).flatten(1)
+        return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
 class Features(NamedTuple):
     """Rows of inputs, in which each one-hot part is kept as the position of its 1."""
 
@@ -88,6 +124,7 @@ class Encoder(nn.Module):
             trunk, and outside a Dict only if they fit the DQN trunk.
         normalize_images: divide uint8 images by 255.
         standardise: standardise Box parts, except images that fit the DQN trunk.
+        octaves: how many octaves of `FourierFeatures` go before each vector.
 
     Attributes:
         size: the length of a row with its one-hot parts written out.
@@ -106,6 +143,7 @@ class Encoder(nn.Module):
         convolve: bool,
         normalize_images: bool,
         standardise: bool,
+        octaves: int = 0,
     ) -> None:
         super().__init__()
         self.space, self.normalize_images, self.bfloat16 = space, normalize_images, False
@@ -120,7 +158,7 @@ class Encoder(nn.Module):
                 if standardise and isinstance(part, spaces.Box) and not fits_dqn_trunk(part)
             }
         )
-        self.trunks = nn.ModuleDict()
+        self.trunks, self.fourier = nn.ModuleDict(), nn.ModuleDict()
         self.extractor: BaseFeaturesExtractor | None = None
         self.dense_columns: list[int] = []
         self.size, offsets = 0, []
@@ -138,6 +176,9 @@ class Encoder(nn.Module):
                 self.trunks[str(i)] = trunk = self._trunk(part, extractor_kwargs)
                 self._add_dense(trunk.features_dim)
             else:
+                if octaves and is_vector(part):
+                    self.fourier[str(i)] = waves = FourierFeatures(part, octaves)
+                    self._add_dense(waves.size)
                 self._add_dense(spaces.flatdim(part))
         if extractor_kwargs and self.extractor is None and not self.trunks:
             raise ValueError(
@@ -150,6 +191,7 @@ class Encoder(nn.Module):
             isinstance(part, spaces.Discrete | spaces.MultiDiscrete) for part in self.parts.values()
         ]
         self._standardisers = [dict(self.standardisers).get(str(i)) for i in range(len(self.parts))]
+        self._fourier: list[Any] = [dict(self.fourier).get(str(i)) for i in range(len(self.parts))]
 
     def _add_dense(self, size: int) -> None:
         self.dense_columns += range(self.size, self.size + size)
@@ -194,6 +236,8 @@ class Encoder(nn.Module):
                 hot.append(part.reshape(part.shape[0], -1).long())
                 continue
             part = self._numbers(key, part)
+            if self._fourier[i] is not None:
+                dense.append(self._fourier[i](part))
             if (standardiser := self._standardisers[i]) is not None:
                 part = standardiser(part)
             if part.dim() == 4 and str(i) in self.trunks:

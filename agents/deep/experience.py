@@ -30,7 +30,7 @@ class Experience:
 
     Attributes:
         steps: the steps as tensors.
-        q, beta, mu, value: the estimates, for the steps' rows and then the states bootstrapped from.
+        q, beta, mu, value: the estimates, for the steps and then the states bootstrapped from.
         q_taken: Q(s, o) of each step's option.
     """
 
@@ -84,6 +84,11 @@ class Experience:
             errors=self.real(errors),
             layers=[self.network.value_layer()],
         )
+
+    def explained_variance(self, errors: Tensor) -> Tensor:
+        """Return R² = 1 - Var(G - Q) / Var(G) for the returns G; 0 if they are all alike."""
+        errors, targets = self.real(errors), self.real(self.q_taken + errors)
+        return (1 - errors.var(correction=0) / targets.var(correction=0)).nan_to_num(0, 0, 0)
 
     def others(self) -> Others:
         """Return how likely each option was to take each step's action."""

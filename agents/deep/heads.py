@@ -67,6 +67,11 @@ class Heads:
         """V(s) = Σ_o μ(o | s) Q(s, o), in reward units."""
         return (self.mu * self.q).sum(1)
 
+    @property
+    def best_value(self) -> Tensor:
+        """max_o Q(s, o) over the options that can start, in reward units."""
+        return self.q.where(self.mu > 0, -torch.inf).amax(1)
+
     def policy_of(self, option: Tensor) -> Tensor:
         """Return `policy_rows[i, option[i]]` for each state."""
         index = option.view(-1, 1, 1).expand(-1, 1, self.policy_rows.shape[2])

@@ -69,6 +69,7 @@ def _settings(data: dict[str, Any]) -> dict[str, Any]:
         return data
     data.pop("_moments")
     data |= {"convolves": False, "normalize_observations": False, "sharing": 0.0}
+    data |= {"persistence": 0.0, "initial_termination": 0.5}
     if "_given_n_steps" in data:
         data["n_steps"] = data.pop("_given_n_steps")
     if "train_freq" in data:

@@ -104,6 +104,14 @@ class OptionNetwork(nn.Module):
             mean = own.mean(0)
             bias[:-n] += (mean + (own - mean) / (1 - self.sharing)).flatten()  # `_shared` undone.
 
+    @torch.no_grad()
+    def merge_policies(self, *, keep: float) -> None:
+        """Shrink the differences between the options' policies to the share `keep`."""
+        weight, bias = weight_and_bias(layer := self.actor[-1])
+        for rows in weight.T if isinstance(layer, EmbeddingLinear) else weight, bias:
+            policies = rows[: -self.n_options].unflatten(0, (self.n_options, -1))
+            policies.lerp_(policies.mean(0, keepdim=True), 1 - keep)
+
     def option_modules(self) -> Iterator[nn.Module]:
         """Yield the modules that decide the options' policies and terminations."""
         yield self.actor

@@ -27,6 +27,9 @@ from gym_options.agents.deep.updates import Minibatch
 class OptionCritic(OptionAlgorithm):
     """Option-critic with PPO's clipped updates and PPO's argument names.
 
+    A setting that is None by default takes its value from `USUAL`, or from `USUAL_FOR_BOX_ACTIONS`,
+    `USUAL_FOR_IMAGES` or `USUAL_FOR_OPTION_INPUTS` where those apply.
+
     Args:
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
         env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
@@ -43,12 +46,16 @@ class OptionCritic(OptionAlgorithm):
         clip_range: how far a probability may move in one rollout's updates; or a schedule.
         clip_range_vf: the same for a value, in reward units; None does not clip.
         normalize_advantage: divide advantages by their spread. Otherwise they are in reward units.
-        ent_coef: the entropy bonus of the options' policies. None is `ENT_COEF`, or 0 for Box
-            actions.
+        ent_coef: the entropy bonus of the options' policies.
         termination_ent_coef: the entropy bonus of the terminations.
         option_ent_coef: the entropy bonus of the policy over options.
         usage_ent_coef: an entropy bonus on the options' shares of the choices, to keep all in use.
+        consistency_coef: with `option_inputs`, a penalty on choices among options that depend on
+            what the options see. It leaves each option one job.
         diversity_coef: pushes the other options away from the running option's action.
+        fading: how fast the leanings of `persistence` fade, in halvings for each 1000 steps. They
+            fade only as far as the critic explains the returns, so they last until a sparse reward
+            is found, and cost little where rewards are dense.
         vf_coef: the weight of the value loss.
         max_grad_norm: the gradient is clipped to this norm.
         target_kl: ends a rollout's updates once the policy has moved 1.5 times this far.
@@ -62,6 +69,7 @@ class OptionCritic(OptionAlgorithm):
 
     RELATIVE_COST = 0.4
     ROLLOUT_SIZE = 512
+    MOST_HALVINGS = 5
     USUAL = {
         "learning_rate": 2e-3,
         "n_epochs": 4,
@@ -70,12 +78,15 @@ class OptionCritic(OptionAlgorithm):
         "usage_ent_coef": 0.0,
         "consistency_coef": 0.0,
         "sharing": 0.5,
+        "fading": 0.0,
     }
     USUAL_FOR_BOX_ACTIONS = {
         "learning_rate": 5e-4,
         "n_epochs": 8,
         "ent_coef": 0.0,
         "persistence": 3.0,
+        "initial_termination": 0.1,
+        "fading": 0.25,
     }
     USUAL_FOR_IMAGES = {"learning_rate": 5e-4}
     USUAL_FOR_OPTION_INPUTS = {
@@ -84,7 +95,9 @@ class OptionCritic(OptionAlgorithm):
         "consistency_coef": 0.07,
         "sharing": 0.0,
         "persistence": 2.0,
+        "fading": 0.0,
     }
+    n_epochs: Any
     FIXED = OptionAlgorithm.FIXED | {"influence"}
     CHECKS = OptionAlgorithm.CHECKS | dict.fromkeys(
         ["n_steps", "n_epochs"], optional(check.integer)
@@ -99,6 +112,7 @@ class OptionCritic(OptionAlgorithm):
         "memory": {
             "persistence": 3.0,
             "initial_termination": 0.02,
+            "fading": 0.0,
             "sharing": 0.0,
             "gae_lambda": 1.0,
             "termination_ent_coef": 0.0,
@@ -135,6 +149,7 @@ class OptionCritic(OptionAlgorithm):
         usage_ent_coef: float | None = None,
         consistency_coef: float | None = None,
         diversity_coef: float = 0.0,
+        fading: float | None = None,
         vf_coef: float = 1.0,
         max_grad_norm: float = 0.5,
         target_kl: float | None = None,
@@ -161,12 +176,14 @@ class OptionCritic(OptionAlgorithm):
         self.usage_ent_coef = usage_ent_coef
         self.consistency_coef = consistency_coef
         self.diversity_coef = diversity_coef
+        self.fading = fading
         self.vf_coef = vf_coef
         self.max_grad_norm = max_grad_norm
         self.target_kl = target_kl
         self.update_all = update_all
         self.initiation = initiation
         self.influence = influence
+        self._halvings = 0.0
         if _init_setup_model:
             self._setup_model()
 
@@ -224,6 +241,15 @@ class OptionCritic(OptionAlgorithm):
 
     def train(self, rollout: Rollout) -> None:
         self._descend(self._minibatches(self._batch(rollout)))
+        if self.fading and self.persistence and not self.options_frozen:
+            self._fade(steps=int(rollout.real.sum()))
+
+    def _fade(self, *, steps: int) -> None:
+        """Halve the options' differences `fading` (R²)² times in 1000 steps, until little is left."""
+        if self.fading and self._halvings < self.MOST_HALVINGS:
+            halvings = self.fading * steps / 1000 * max(float(self._explained_variance), 0) ** 2
+            self.policy.network.merge_policies(keep=0.5**halvings)
+            self._halvings += halvings
 
     @torch.no_grad()
     def _batch(self, rollout: Rollout) -> Batch:
@@ -248,6 +274,7 @@ class OptionCritic(OptionAlgorithm):
             errors = returns.intra_option_errors(steps, q=seen.q, u=u, trace=self.gae_lambda)
 
         seen.follow_values(errors)
+        self._explained_variance = seen.explained_variance(errors)
         network.advantage_scale.update(seen.real(errors))
         unit: Tensor | float = 1.0
         baseline: Tensor | float = 0.0
@@ -281,9 +308,10 @@ class OptionCritic(OptionAlgorithm):
                 yield minibatch
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_cost"]
+        return [*super()._excluded_save_params(), "_cost", "_explained_variance"]
 
     def dump_logs(self) -> None:
         if "_cost" in vars(self):
             self.logger.record("train/deliberation_cost", float(self._cost))
+            self.logger.record("train/explained_variance", float(self._explained_variance))
         super().dump_logs()

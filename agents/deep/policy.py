@@ -21,13 +21,15 @@ from gym_options._sampling import Stream, new_stream
 from gym_options.agents.deep import acting, augmented, migration
 from gym_options.agents.deep.actions import Gaussian, actions_of
 from gym_options.agents.deep.batches import count, each, stack, to_numpy, to_tensor
-from gym_options.agents.deep.encoders import Encoder, fits_dqn_trunk
+from gym_options.agents.deep.encoders import Encoder, fits_dqn_trunk, is_vector
 from gym_options.agents.deep.heads import Heads
 from gym_options.agents.deep.initiation import allowed_at, check_some_can_start, checked_initiation
 from gym_options.agents.deep.network import OptionNetwork
-from gym_options.agents.deep.spaces import check_observation_space, check_observations, layer_sizes
+from gym_options.agents.deep.spaces import check_observation_space, check_observations, layer_sizes, parts_of
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.wrappers.augmented_state import MAX_OPTIONS
+
+MAX_OCTAVES = 16
 
 
 class OptionCriticPolicy(BasePolicy):
@@ -52,6 +54,7 @@ class OptionCriticPolicy(BasePolicy):
         convolve: take every Box of three axes for an image, as `CnnPolicy` does. Otherwise only
             uint8 images are convolved, and outside a Dict only from 36 x 36 pixels.
         normalize_observations: standardise Box observations by the moments that our agents track.
+        fourier_octaves: octaves of sines and cosines to add for each bounded entry of a vector.
         use_sde: must be False.
         features_extractor_class, features_extractor_kwargs: an extractor of your own, as in SB3.
             Without a class, the arguments are the image trunk's.
@@ -78,6 +81,7 @@ class OptionCriticPolicy(BasePolicy):
         sharing: float = 0.0,
         convolve: bool = False,
         normalize_observations: bool = False,
+        fourier_octaves: int = 0,
         use_sde: bool = False,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
@@ -102,6 +106,14 @@ class OptionCriticPolicy(BasePolicy):
             )
         self.n_options = check.integer("n_options", n_options, 1, MAX_OPTIONS)
         check_observation_space(observation_space)
+        if check.integer("fourier_octaves", fourier_octaves, 0, MAX_OCTAVES) and (
+            features_extractor_class is not None
+            or not any(map(is_vector, parts_of(observation_space).values()))
+        ):
+            raise ValueError(
+                "fourier_octaves needs a vector among the observations, and no "
+                f"features_extractor_class; got {observation_space}"
+            )
         self.inner_observation_space = observation_space
         self.initiation = checked_initiation(initiation, observation_space, self.n_options)
         self._everywhere = np.ones((1, self.n_options), dtype=bool)
@@ -115,6 +127,7 @@ class OptionCriticPolicy(BasePolicy):
                 convolve=convolve,
                 normalize_images=normalize_images,
                 standardise=normalize_observations,
+                octaves=fourier_octaves,
             )
 
         shared = encoder(observation_space)

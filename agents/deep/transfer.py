@@ -21,7 +21,7 @@ def transferred(old: Any, env: Any, settings: dict[str, Any]) -> Any:
         raise ValueError(f"{kind.__name__} has no setting {', '.join(sorted(unknown))}")
     new = kind(policy=old.policy_class, env=env, device=old.device, _init_setup_model=False)
     _check_fits(old, new)
-    kept = (setting_names(kind) | {"convolves"}) & vars(old).keys()
+    kept = (setting_names(kind) | {"convolves", "_halvings"}) & vars(old).keys()
     vars(new).update({name: copy.copy(vars(old)[name]) for name in kept})
     for name, value in settings.items():
         new._check_change(name, vars(new).get(name), value)
