@@ -91,10 +91,10 @@ def ratio_row(work, target, ours, theirs, name):
 
 @benchmark
 def cartpole():
-    """Steps per second of `learn` on 8 copies of CartPole-v1, with PPO's batch settings (2048 steps
-    of each, 10 epochs, batches of 64) and 64 x 64 networks on every side; ours has four options. Best
-    of 3, compilation left out. rejax's envs are gymnax's, inside its JAX graph, so our row beside it
-    uses Gymnasium's NumPy vector env."""
+    """Steps per second of `learn` on 8 copies of CartPole-v1, with PPO's batch settings (2048
+    steps of each, 10 epochs, batches of 64) and 64 x 64 networks on every side; ours has four
+    options. Best of 3, compilation left out. rejax's envs are gymnax's, inside its JAX graph, so
+    our row beside it uses Gymnasium's NumPy vector env."""
     job = functools.partial(rate, steps=16_384, n_steps=2048, batch_size=64)
     env = "make_vec_env('CartPole-v1', 8)"
     yield ratio_row(

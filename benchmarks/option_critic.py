@@ -78,8 +78,8 @@ def like_ours(env, seed, **more):
 
 @benchmark
 def main_job():
-    """The README's program with seeds 0 to 4, then 2000 episodes of each model. The optimum is 12.06
-    steps. `score` gives the diversity: near 0, the options are copies, as one task calls for."""
+    """The README's program with seeds 0 to 4, then 2000 episodes of each model. The optimum is
+    12.06 steps. With a diversity near 0 the options are copies, which is all that one task needs."""
     models = [OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000) for seed in SEEDS]
     scores = [four_rooms(model) for model in models]
     steps, durations = [s.mean_length for s in scores], [s.mean_duration for s in scores]
@@ -121,7 +121,8 @@ def time_to_solve():
     runs = [[time_until(make(seed), within(14)) for make in makers.values()] for seed in SEEDS]
     medians, released = np.median(runs, axis=0), figure(RELEASED, folder=release().name)
     for work, (seconds, steps) in zip(makers, medians, strict=True):
-        measured = f"{seconds:.1f} s, {steps:,.0f} steps; {seconds / medians[0, 0]:.2f} of stock PPO's time"
+        share = seconds / medians[0, 0]
+        measured = f"{seconds:.1f} s, {steps:,.0f} steps; {share:.2f} of stock PPO's time"
         if "README" in work:
             yield Row(work, f"the first release's {released:.1f} s", measured, seconds <= released)
         else:

@@ -31,7 +31,7 @@ class ImageTrunk(BaseFeaturesExtractor):
     """The DQN trunk, or two 3 x 3 convolutions for an image that is too small for it.
 
     Args:
-        observation_space: an image. Its channels are the first axis, or the last if that is shorter.
+        observation_space: an image. Its channels are the first axis, or a shorter last one.
         features_dim: the size of the output; by default 512, or 128 for a small image.
         normalized_image: accepted as by SB3's `NatureCNN`. Any type and range will do.
     """

@@ -29,7 +29,7 @@ def is_format_1(path: Any) -> bool:
 
 
 def from_format_1(path: Any) -> io.BytesIO:
-    """Return a model's file with its settings in today's form. `accept_format_1` does the weights."""
+    """Return a model's file with today's settings. `accept_format_1` does the weights."""
     result = io.BytesIO()
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(result, "w") as new:
         data = json.loads(old.read("data"))

@@ -245,7 +245,7 @@ class OptionCritic(OptionAlgorithm):
             self._fade(steps=int(rollout.real.sum()))
 
     def _fade(self, *, steps: int) -> None:
-        """Halve the options' differences `fading` (R²)² times in 1000 steps, until little is left."""
+        """Halve the options' differences fading · (R²)² times in 1000 steps."""
         if self.fading and self._halvings < self.MOST_HALVINGS:
             halvings = self.fading * steps / 1000 * max(float(self._explained_variance), 0) ** 2
             self.policy.network.merge_policies(keep=0.5**halvings)

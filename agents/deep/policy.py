@@ -25,7 +25,12 @@ from gym_options.agents.deep.encoders import Encoder, fits_dqn_trunk, is_vector
 from gym_options.agents.deep.heads import Heads
 from gym_options.agents.deep.initiation import allowed_at, check_some_can_start, checked_initiation
 from gym_options.agents.deep.network import OptionNetwork
-from gym_options.agents.deep.spaces import check_observation_space, check_observations, layer_sizes, parts_of
+from gym_options.agents.deep.spaces import (
+    check_observation_space,
+    check_observations,
+    layer_sizes,
+    parts_of,
+)
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.wrappers.augmented_state import MAX_OPTIONS
 

@@ -50,7 +50,7 @@ def _split(info: Any, n: int) -> list[dict[str, Any]]:
 
 
 def _restarts_single_copies(env: VectorEnv[Any, Any, Any]) -> bool:
-    """Whether resetting some copies is known to leave the others, and every wrapper, as they are."""
+    """Whether resetting some copies is known to leave the others, and every wrapper, alone."""
     while isinstance(env, VectorWrapper):
         kind = type(env)
         plain_steps = VectorWrapper.step, VectorRewardWrapper.step, VectorActionWrapper.step

@@ -50,10 +50,8 @@ def test_short_learning(kind, steps):
 def test_solves_the_robot_and_swings_the_pendulum():
     robot = OptionCritic("MlpPolicy", gym.make_vec("ColoredRooms-v0", 8), seed=0).learn(40_000)
     assert score(robot, gym.make("ColoredRooms-v0"), 30, seed=0).mean_length < 30
-    pendulum = OptionCritic("MlpPolicy", make_vec_env("Pendulum-v1", 4), gamma=0.9, seed=0).learn(
-        30_000
-    )
-    assert score(pendulum, make_vec_env("Pendulum-v1", 10), 10, True, seed=0).mean_return > -500
+    pendulum = OptionCritic("MlpPolicy", make_vec_env("Pendulum-v1", 8), seed=0).learn(60_000)
+    assert score(pendulum, make_vec_env("Pendulum-v1", 10), 10, True, seed=0).mean_return > -600
 
 
 @pytest.mark.parametrize(

@@ -173,7 +173,7 @@ class Trial:
         return series
 
     def _routes(self, model: OptionCritic) -> dict[str, Any]:
-        """Move the agent to a route. A flat one goes on from its weights, and also starts afresh."""
+        """Move the agent to a route. A flat one both keeps its weights and starts afresh."""
         route = Task("Errands-v0", ROUTE_STEPS, {"route": ROUTE}, n_envs=16, goals=True)
         if self.agent == "four options":
             models = {"route": model.transfer(route.make(route.n_envs))}
