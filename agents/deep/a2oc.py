@@ -22,7 +22,8 @@ class A2OC(OptionAlgorithm):
     """Synchronous A2OC, with A2C's argument names.
 
     Returns run for up to `n_steps` and are cut where the option terminates. The policies follow
-    the augmented advantage estimator (5.18), and options are chosen ε-greedily.
+    the augmented advantage estimator (5.18), and options are chosen ε-greedily. V(s) is
+    max_o Q(s, o), so without a deliberation cost no option gains by going on (Figure 5.9).
 
     Args:
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
@@ -49,8 +50,8 @@ class A2OC(OptionAlgorithm):
     """
 
     RELATIVE_COST = 0.05
-    USUAL = {"ent_coef": 0.005, "sharing": 0.0, "n_steps": 16, "gae_lambda": 1.0}
-    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "sharing": 0.5, "n_steps": 8, "gae_lambda": 0.8}
+    USUAL = {"ent_coef": 0.005, "sharing": 0.5, "n_steps": 16, "gae_lambda": 1.0}
+    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "n_steps": 8, "gae_lambda": 0.8}
     CHECKS = OptionAlgorithm.CHECKS | {
         name: optional(OptionAlgorithm.CHECKS[name]) for name in ("n_steps", "gae_lambda")
     }

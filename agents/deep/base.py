@@ -196,8 +196,8 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.freeze_options(self.options_frozen)
         self._finish_setup()
 
-    def _fill_in_usual(self) -> None:
-        """Give the settings that are None their values for this kind of task."""
+    def _usual(self) -> dict[str, float]:
+        """Return what None means, for this kind of task, in each setting that can be None."""
         usual = {"persistence": 0.0, "initial_termination": 0.5, "fourier_octaves": 0} | self.USUAL
         if isinstance(self.action_space, spaces.Box):
             usual |= self.USUAL_FOR_BOX_ACTIONS
@@ -209,7 +209,10 @@ class OptionAlgorithm(CallAndReturn, Presets):
             size = sum(spaces.flatdim(part) for part in seen.values() if is_bounded_vector(part))
             if 0 < size <= 4 and "features_extractor_class" not in self.policy_kwargs:
                 usual["fourier_octaves"] = 4
-        for name, value in usual.items():
+        return usual
+
+    def _fill_in_usual(self) -> None:
+        for name, value in self._usual().items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
 

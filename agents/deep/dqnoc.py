@@ -244,7 +244,6 @@ class DQNOC(Replaying, OptionAlgorithm):
     @torch.no_grad()
     def _batches(self, rollout: Rollout) -> Iterator[Minibatch]:
         network, seen = self.policy.network, self._experience(rollout)
-        seen.value = seen.heads.best_value
         errors = returns.intra_option_errors(
             seen.steps, q=seen.q, u=seen.arrival_values(0.0), trace=0
         )

@@ -272,12 +272,14 @@ class EmbeddingLinear(nn.Module):
 
     def __init__(self, encoder: Encoder, outputs: int) -> None:
         super().__init__()
-        self.n_active = encoder.n_hot + len(encoder.dense_columns)
-        """How many inputs are not zero."""
         self.weight = nn.Parameter(torch.empty(encoder.size, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        nn.init.normal_(self.weight, std=0.3 / self.n_active**0.5)
         columns = torch.tensor(encoder.dense_columns, dtype=torch.int64)
+        # A lone index is a table, which learns best from small entries. Several parts must start
+        # large enough to reach the activation's bend, or their interactions are slow to appear.
+        n_parts = encoder.n_hot + bool(encoder.dense_columns)
+        nn.init.normal_(self.weight, std=0.3 if n_parts == 1 else n_parts**-0.5)
+        self.weight.data[columns] *= (2 / max(len(columns), 1)) ** 0.5
         self.register_buffer("dense_columns", columns, persistent=False)
 
     def forward(self, features: Features) -> Tensor:

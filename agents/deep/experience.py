@@ -31,6 +31,8 @@ class Experience:
     Attributes:
         steps: the steps as tensors.
         q, beta, mu, value: the estimates, for the steps and then the states bootstrapped from.
+            V(s) is Σ_o μ Q under a learned μ. Under an ε-greedy one, which only explores around
+            the greedy choice, it is max_o Q.
         q_taken: Q(s, o) of each step's option.
     """
 
@@ -66,7 +68,7 @@ class Experience:
         network.follow(self.real(self.observations), options_too=options_learn)
         self.heads = heads = _in_chunks(network, tensors, allowed_rows)
         self.q, self.beta, self.mu = heads.q, heads.beta, heads.mu
-        self.value = (self.mu * self.q).sum(1)
+        self.value = heads.best_value if network.greedy else (self.mu * self.q).sum(1)
         self.q_taken = of_option(self.q, self.steps.option)
 
     def real(self, rows: Tensor) -> Tensor:

@@ -83,13 +83,13 @@ class OptionCritic(OptionAlgorithm):
     USUAL_FOR_BOX_ACTIONS = {
         "learning_rate": 5e-4,
         "n_epochs": 8,
-        "ent_coef": 0.0,
         "persistence": 3.0,
         "initial_termination": 0.1,
         "fading": 0.25,
     }
     USUAL_FOR_IMAGES = {"learning_rate": 5e-4}
     USUAL_FOR_OPTION_INPUTS = {
+        "ent_coef": 0.04,
         "option_ent_coef": 0.3,
         "usage_ent_coef": 0.6,
         "consistency_coef": 0.07,
@@ -203,6 +203,11 @@ class OptionCritic(OptionAlgorithm):
 
     def _policy_settings(self) -> dict[str, Any]:
         return super()._policy_settings() | {"influence": self.influence}
+
+    def _usual(self) -> dict[str, float]:
+        # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
+        on_box = isinstance(self.action_space, spaces.Box)
+        return super()._usual() | ({"ent_coef": 0.0} if on_box else {})
 
     def _apply_settings(self) -> None:
         super()._apply_settings()

@@ -56,7 +56,7 @@ def test_dqnoc_backs_up_the_best_option_while_it_explores():
         with torch.no_grad():
             policy.network.value_layer()[1].copy_(torch.tensor([2.0, 4.0]))
             policy.network.actor[-1].bias[-2:] = 30  # Options always end.
-    np.testing.assert_allclose(model._replayed()[2], 1 + 0.5 * 4)
+    np.testing.assert_allclose(model._replayed()[2].detach(), 1 + 0.5 * 4)
 
 
 @pytest.mark.parametrize(("persistence", "expected"), [(0, 0), (30, 1)])

@@ -50,7 +50,7 @@ def test_indices_of_a_box():
 @pytest.mark.parametrize("frozen", [True, False])
 def test_transfer_keeps_the_options_and_forgets_the_values(kind, frozen, tmp_path):
     old = blind(kind, hall()).learn(600)
-    before, route = at_each_cell(old, 0), hall(route=(1, 0, 1))
+    before, route = at_each_cell(old, 0), hall(route=(1, 0, 1), step_reward=-1)
     new = old.transfer(route, frozen=frozen)
     np.testing.assert_array_equal(at_each_cell(new, 2).policy, before.policy)
     assert not at_each_cell(new, 2).q.any() and new.num_timesteps == 0

@@ -47,16 +47,17 @@ class Task:
         return gym.make_vec(self.env_id, n, None if ours else "sync", **self.settings)
 
 
-OFFICE = """
-###############
-#...#.....#...#
-#.............#
-#...#.....#...#
-##.####.####.##
-#......#......#
-#.............#
-#......#......#
-###############
+FIVE_ROOMS = """
+#############
+#...#...#...#
+#...........#
+#...#...#...#
+#.####.###.##
+#.....#.....#
+#.....#.....#
+#...........#
+#.....#.....#
+#############
 """
 NINE_ROOMS = """
 ###################
@@ -78,7 +79,7 @@ TASKS = {
     "errands, another map": Task(
         "Errands-v0",
         400_000,
-        {"layout": OFFICE, "landmarks": [(1, 1), (1, 13), (7, 3), (7, 11)]},
+        {"layout": FIVE_ROOMS, "landmarks": [(1, 2), (1, 10), (8, 2), (7, 10)]},
         n_envs=16,
     ),
     "errands, coordinates": Task("Errands-v0", 400_000, {"obs_type": "coords"}, n_envs=16),
