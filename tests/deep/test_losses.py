@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from scipy.special import logit
+from scipy.special import logit, softmax
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch.nn.utils import prune
@@ -48,13 +48,17 @@ def test_mean_update_follows_the_exact_gradient(kind, settings):
         quiet |= {"option_ent_coef": 0, "normalize_advantage": False}
         quiet |= {"n_steps": 600, "n_epochs": 1, "batch_size": 10**6}
     elif kind is A2OC:
-        quiet |= {"normalize_values": False, "epsilon": 1, "n_steps": 600}
+        quiet |= {"normalize_values": False, "epsilon": 0, "n_steps": 600}
     else:
-        quiet |= {"normalize_values": False, "exploration_final_eps": 1, "train_freq": 600}
-    mu = mu if kind is OptionCritic else np.full_like(mu, 1 / 3)
+        quiet |= {"normalize_values": False, "train_freq": 600}
+        quiet |= {"exploration_initial_eps": 0, "exploration_final_eps": 0}
+    counted = 0 if margin_only else cost
+    for _ in range(0 if kind is OptionCritic else 20):  # Their μ is greedy on its own values.
+        q = planning.evaluate_options(mdp, options, mu, deliberation_cost=counted)
+        mu = softmax(50 * np.eye(3)[q.argmax(axis=1)], axis=1)
     model = kind("MlpPolicy", gym.make_vec(room().spec, 200), 3, cost, seed=0, **quiet, **settings)
     logits = [np.log(options.policy), logit(options.termination), np.log(mu)]
-    q = planning.evaluate_options(mdp, options, mu, deliberation_cost=0 if margin_only else cost)
+    q = planning.evaluate_options(mdp, options, mu, deliberation_cost=counted)
     actor, critic = model.policy.network.actor[0], model.policy.network.critic[0]
     with torch.no_grad():
         actor.weight[:] = torch.tensor(np.hstack([logits[0].reshape(8, -1), logits[1]]))

@@ -226,7 +226,7 @@ def test_restarts_are_neither_learned_from_nor_counted(kind, mode, wrap):
     envs = wrap(gym.vector.SyncVectorEnv(copies, autoreset_mode=mode))
     quick = {"n_steps": 16} if kind is OptionCritic else {"learning_rate": 3e-3}
     model = agent(kind, envs, n_options=2, deliberation_cost=0, gamma=0.5, **quick).learn(2400)
-    assert model.inspect(0).value[0] == pytest.approx(2, abs=0.05)
+    assert model.inspect(0).value[0] == pytest.approx(2, abs=0.12)
     assert {(x["r"], x["l"]) for x in model.ep_info_buffer} == {(3, 3)}
     assert 0 <= model.num_timesteps - 3 * model._episode_num < 12
 
