@@ -24,7 +24,7 @@ def steps_to_goal(model):
 
 
 def parameters(model):
-    return torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach().numpy()
+    return torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach().cpu().numpy()
 
 
 def test_the_main_job():

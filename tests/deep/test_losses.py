@@ -68,11 +68,11 @@ def test_mean_update_follows_the_exact_gradient(kind, settings):
     exact = planning.option_gradient(
         mdp, *logits, **({"margin": cost} if margin_only else {"deliberation_cost": cost})
     )
-    update = -actor.weight.grad.numpy()
+    update = -actor.weight.grad.cpu().numpy()
     assert cosine(update[:, :12], exact.policy) > (0.85 if "update_all" in settings else 0.97)
     assert cosine(update[:, 12:], exact.termination) > 0.99
     if kind is OptionCritic:
-        assert cosine(-critic.weight.grad.numpy()[:, 3:], exact.mu) > 0.99
+        assert cosine(-critic.weight.grad.cpu().numpy()[:, 3:], exact.mu) > 0.99
 
 
 def batch_of(**fields):

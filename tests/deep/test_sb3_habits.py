@@ -193,7 +193,7 @@ def test_callbacks_see_what_ppo_shows(kind):
     assert {"env", "infos", "n_steps", "n_rollout_steps", "rollout_buffer", "self"} <= seen.keys()
     values = model.policy.predict_values(seen["obs_tensor"]).detach()
     np.testing.assert_allclose(
-        values[:, 0], model.inspect(seen["obs_tensor"].numpy()).value, atol=1e-5
+        values[:, 0], model.inspect(seen["obs_tensor"].cpu().numpy()).value, atol=1e-5
     )
 
 
