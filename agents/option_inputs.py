@@ -12,7 +12,7 @@ from gym_options import _checks as check
 
 
 class OptionInputs:
-    """Some keys of a Dict observation, or some entries of a vector.
+    """Some keys of a Dict observation, or some entries of a vector or a Tuple.
 
     Args:
         chosen: the keys, or the indices.
@@ -34,13 +34,13 @@ class OptionInputs:
         if isinstance(space, spaces.Dict):
             self.chosen = [check.choice("each of option_inputs", k, space.keys()) for k in listed]
             self.space = spaces.Dict({key: space[key] for key in self.chosen})
-        elif any(isinstance(key, str) for key in listed) or len(space.shape or ()) != 1:
+        elif any(isinstance(key, str) for key in listed) or not _length(space):
             raise ValueError(
                 f"env lacks the option_inputs {listed}: they must be keys of a Dict or indices of "
                 f"a vector, and it observes {space}"
             )
         else:
-            last = space.shape[0] - 1  # type: ignore[index]
+            last = _length(space) - 1
             self.chosen = [check.integer("each of option_inputs", i, 0, last) for i in listed]
             self.space = _entries(space, self.chosen)
 
@@ -51,7 +51,10 @@ class OptionInputs:
             if missing := [key for key in self.chosen if key not in present]:
                 raise ValueError(f"the observation lacks the option_inputs {missing}")
             return {key: observation[key] for key in self.space}
-        return observation[..., self.chosen]
+        if isinstance(self.space, spaces.Tuple):
+            return tuple(observation[i] for i in self.chosen)
+        given = np.asarray(observation) if isinstance(observation, list | tuple) else observation
+        return given[..., self.chosen]
 
     def replaced(self, observations: Any, seen: Any) -> Any:
         """Return a batch of tensors in which what the options see is `seen` instead."""
@@ -62,7 +65,15 @@ class OptionInputs:
         return observations
 
 
+def _length(space: spaces.Space[Any]) -> int:
+    """Return the number of entries of a vector or a Tuple, and 0 for any other space."""
+    shape = (len(space),) if isinstance(space, spaces.Tuple) else space.shape or ()
+    return shape[0] if len(shape) == 1 else 0
+
+
 def _entries(space: spaces.Space[Any], indices: list[int]) -> spaces.Space[Any]:
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple([space[i] for i in indices])
     if isinstance(space, spaces.Box):
         return spaces.Box(space.low[indices], space.high[indices], dtype=space.dtype.type)
     if isinstance(space, spaces.MultiDiscrete):

@@ -121,6 +121,24 @@ def fits_in_memory(what: str, *shape: int, itemsize: int = 8, way_out: str = "")
         )
 
 
+class _SetOnce:
+    """With no `__get__`, reading the attribute is as quick as reading any other."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        held = vars(instance).setdefault(self.name, value)
+        if held is not value and not (isinstance(value, Real | str) and held == value):
+            kind = type(instance).__name__
+            raise ValueError(f"{self.name} cannot be changed; make a new {kind}")
+
+
+def set_once() -> Any:
+    """Declare, in a class's body, an attribute from which others are built and so cannot change."""
+    return _SetOnce()
+
+
 def frozen(values: NDArray[Any]) -> NDArray[Any]:
     """Mark a checked array read-only, so that what was checked stays true for the kernels."""
     values.flags.writeable = False

@@ -6,10 +6,9 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 from numpy.typing import NDArray
 
-from gym_options._jit import OPTIONS, inline, kernel
+from gym_options._jit import ByType, kernel
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -38,6 +37,14 @@ class Bumps(NamedTuple):
 
     axes: Floats
     threshold: float
+
+
+class Part(NamedTuple):
+    """The features `spec` of some `entries` of the observation, which are copied to `scratch`."""
+
+    entries: Ints
+    scratch: Floats
+    spec: Any
 
 
 def _table(table: Table, state: Any, indices: Ints, values: Floats) -> int:
@@ -94,22 +101,20 @@ def _bumps(bumps: Bumps, x: Any, indices: Ints, values: Floats) -> int:
     return count
 
 
-def _by_kind(spec: Any, x: Any, indices: Any, values: Any) -> int:
-    raise NotImplementedError("only kernels can call this")
+_whole = ByType({Table: _table, Tiles: _tiles, Bumps: _bumps})
 
 
-@overload(_by_kind, strict=False, jit_options=OPTIONS)
-def _choose(spec: Any, x: Any, indices: Any, values: Any) -> Any:
-    return {Table: _table, Tiles: _tiles, Bumps: _bumps}[spec.instance_class]
+def _part(part: Part, x: Any, indices: Ints, values: Floats) -> int:
+    for k in range(len(part.entries)):
+        part.scratch[k] = x[part.entries[k]]
+    return int(_whole(part.spec, part.scratch, indices, values))
 
 
-@inline
-def encode(spec: Any, x: Any, indices: Ints, values: Floats) -> int:
-    """Write the non-zero features of `x`; return how many there are."""
-    return _by_kind(spec, x, indices, values)
+encode = ByType({**_whole.cases, Part: _part})
+"""`encode(spec, x, indices, values)` writes the non-zero features of `x`, and returns how many."""
 
 
 @kernel
 def encode_one(spec: Any, x: Any, indices: Ints, values: Floats) -> int:
     """`encode`, for calls from Python."""
-    return encode(spec, x, indices, values)
+    return int(encode(spec, x, indices, values))

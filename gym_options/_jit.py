@@ -1,95 +1,122 @@
-"""The one way to compile a function: numba without the GIL, with a disk cache that cannot go stale.
+"""The one way to compile: kernels, which Python calls, and the plain functions that they call.
 
-numba's own cache notices changes to a kernel's file alone. Ours is keyed on that file and on the
-file of every kernel that it imports, at any depth.
-
-Kernels allocate nothing and return no arrays. They are compiled without reference counting, which
-would otherwise cost more than a tabular update does.
+A plain function is compiled into each kernel that reaches it. Kernels run without the GIL.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
-import inspect
-import types
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+import os
+import re
+from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
-from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import is_jitted
+import numpy as np
+
+from gym_options._code_cache import cache_on_disk
+from gym_options._linking import ByType, Linker, accessor
+
+__all__ = ["ByType", "Kernel", "accessor", "kernel", "slot", "specialise", "uncompiled"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-OPTIONS: Any = {"error_model": "numpy", "_nrt": False}
-
 _config: Any = numba.config
-_njit: Any = functools.partial(numba.njit, **OPTIONS)
-
-
-@functools.cache
-def _digest(file: str) -> bytes:
-    path = Path(file)
-    return hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b""
-
-
-def _cache_folder(functions: Iterable[Any]) -> str:
-    files, pending = {__file__}, list(functions)
-    while pending:
-        function = pending.pop()
-        if (file := inspect.getfile(function)) not in files:
-            files.add(file)
-            pending += [v.py_func for v in function.__globals__.values() if is_jitted(v)]
-    stamp = b"".join([str(_config.BOUNDSCHECK).encode(), *sorted(map(_digest, files))])
-    root = _config.CACHE_DIR or platformdirs.user_cache_dir("gym-options")
-    return str(Path(root, hashlib.sha256(stamp).hexdigest()[:16]))
-
-
-def _compile(function: F, parts: Iterable[Any] = (), **options: Any) -> F:
-    compiled = _njit(nogil=True, **options)(function)
-    # Where no folder is writable, each process compiles for itself.
-    with (
-        _setting("CACHE_DIR", _cache_folder([*parts, function])),
-        contextlib.suppress(RuntimeError),
-    ):
-        compiled.enable_caching()
-    return cast(F, compiled)
-
-
-def kernel(function: F) -> F:
-    """Compile `function` on its first call."""
-    return _compile(function)
+_compiling = not _config.DISABLE_JIT
+_BY_DIGEST: dict[str, Any] = {}
 
 
 @contextlib.contextmanager
-def _setting(name: str, value: Any) -> Iterator[None]:
-    with global_compiler_lock:
-        usual = getattr(_config, name)
-        setattr(_config, name, value)
-        try:
-            yield
-        finally:
-            setattr(_config, name, usual)
+def uncompiled() -> Iterator[None]:
+    """Run rules and dynamics as plain Python within a block, so that a debugger can step in.
 
-
-def inline(function: F) -> F:
-    """Compile a small function of a hot loop into each kernel that calls it.
-
-    It is optimised only there. That is quicker, and its loops can then be unrolled for their sizes.
+    The environment variable `NUMBA_DISABLE_JIT=1` does the same for a whole program.
     """
-    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = _njit(**options)(function)
-    compiled.compile = _setting("OPT", type(_config.OPT)(0))(compiled.compile)
-    return cast(F, compiled)
+    global _compiling
+    before, _compiling = _compiling, False
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        _compiling = before
 
 
-def accessor(function: F) -> F:
-    """Like `inline`, for a function that returns part of an array: numba splices in its source."""
-    return cast(F, numba.njit(inline="always")(function))
+class Kernel:
+    """A function that is compiled at its first call.
+
+    Args:
+        function: a plain function.
+        parts: functions that take the place of its globals of those names.
+    """
+
+    def __init__(self, function: Any, **parts: Any) -> None:
+        functools.update_wrapper(self, function)
+        self._function, self._parts = function, parts
+        self._linker = Linker()
+        self._dispatcher: Any = None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if not _compiling:
+            return self._interpreted()(*arguments, **keywords)
+        return (self._dispatcher or self._link())(*arguments, **keywords)
+
+    def __reduce__(self) -> Any:
+        if not self._parts:
+            return str(self._function.__qualname__)
+        return functools.partial(specialise, **self._parts), (self._function,)
+
+    def _interpreted(self) -> Callable[..., Any]:
+        scope = {**self._function.__globals__, **self._parts}
+        function = FunctionType(self._function.__code__, scope, None, self._function.__defaults__)
+        return np.errstate(all="ignore")(function)  # As when compiled, integers wrap in silence.
+
+    def _link(self, allocating: bool = False) -> Any:
+        linker = Linker(allocating)
+        dispatcher, digest = linker.entry(self._function, self._parts)
+        if digest not in _BY_DIGEST and linker.cacheable:
+            cache_on_disk(dispatcher, digest)
+        self._linker, self._dispatcher = linker, _BY_DIGEST.setdefault(digest, dispatcher)
+        return self._dispatcher
+
+    def version(self) -> object:
+        """Follow any change to the code or to what it reads. Return a token of the code now."""
+        if not _compiling:
+            return object()
+        return self._link() if not self._dispatcher or self._linker.outdated() else self._dispatcher
+
+    def entry_point(self, *example: Any) -> Callable[..., Any]:
+        """Return the present code for the types of `example` alone, with no lookup at each call."""
+        if not _compiling:
+            return self._interpreted()
+        self.version()
+        signature = tuple(map(numba.typeof, example))
+        if not self._linker.user_files:
+            return cast("Callable[..., Any]", self._dispatcher.compile(signature))
+        with contextlib.suppress(Exception):  # Only numba can tell whether a user's code allocates.
+            return cast("Callable[..., Any]", self._dispatcher.compile(signature))
+        try:
+            return cast("Callable[..., Any]", self._link(allocating=True).compile(signature))
+        except Exception as error:
+            raise ValueError(_complaint(error, self._linker.user_files)) from error
+
+
+def _complaint(error: Exception, user_files: set[str]) -> str:
+    """Cut numba's report of a chain of calls down to the cause, and the user's line."""
+    report = re.sub(r"\x1b\[\d*m|Failed in nopython mode.*\n", "", str(error)).strip()
+    names = set(map(os.path.basename, user_files))
+    for place in re.finditer(r'File "(.+)", line (\d+):\n(.*\n?){,3}', report):
+        if os.path.basename(place[1]) in names:
+            cause = report[: place.start()].split("\nDuring:")[0].split("\nThere are ")[0].strip()
+            report = f"{cause}\n\n{place[0].strip()}"
+            break
+    return f"numba cannot compile this: {report}\n\nIt runs as Python under kernels.uncompiled()."
+
+
+def kernel(function: F) -> F:
+    """Compile a function of this package at its first call."""
+    return cast(F, Kernel(function))
 
 
 def slot(*arguments: Any) -> Any:
@@ -97,21 +124,10 @@ def slot(*arguments: Any) -> Any:
     raise NotImplementedError("call a template through specialise")
 
 
-@functools.cache
-def specialise(template: F, **parts: Any) -> F:
-    """Compile a copy of `template` in which the named globals are the given kernels.
+@functools.lru_cache(maxsize=256)
+def specialise(template: Callable[..., Any], **parts: Any) -> Kernel:
+    """Return the kernel of `template` in which the named globals are the given functions.
 
-    Passing kernels as arguments would do the same, but numba could not cache the result.
+    Passing them as arguments would do the same, but numba could not cache the result.
     """
-    names = {**template.__globals__, **parts}
-    copy = types.FunctionType(template.__code__, names, template.__name__)
-    sources = [part.py_func for part in parts.values()]
-    label = " ".join(f"{source.__module__}.{source.__qualname__}" for source in sources)
-    copy.__qualname__ += "_" + hashlib.sha256(label.encode()).hexdigest()[:12]
-    return _compile(cast(F, copy), sources)
-
-
-def entry_point(compiled: Any, *example: Any) -> Callable[..., Any]:
-    """Return `compiled` for the types of `example` alone, without the type lookup of each call."""
-    entry: Callable[..., Any] = compiled.compile(tuple(map(numba.typeof, example)))
-    return entry
+    return Kernel(template, **parts)

@@ -27,6 +27,23 @@ def show_option(env: gym.Env[Any, Any], option: int, switched: bool) -> None:
         viewer.show_option(option, switched)
 
 
+def option_statistics(steps: NDArray[Any], started: int, episodes: int) -> dict[str, Any]:
+    """Return the options' starts, mean duration, shares of the steps and rate of ending.
+
+    Args:
+        steps: how many steps each option took.
+        started: how often an option was chosen.
+        episodes: how many of those choices began an episode, and so followed no termination.
+    """
+    total = float(steps.sum())
+    return {
+        "started": started,
+        "mean_duration": total / max(started, 1),
+        "usage": steps / max(total, 1),
+        "termination_rate": max(started - episodes, 0) / max(total - episodes, 1),
+    }
+
+
 def diversity(distances: NDArray[Any], usage: NDArray[Any]) -> float:
     """How far options differ where they are used, from 0 to 1.
 

@@ -66,9 +66,12 @@ class Tabulator:
     Args:
         world: a grid, an env with Discrete spaces, or a `FiniteMDP`.
         vouched: whether the user has said that callables depend on the observation alone.
+        observe: what the options see in each state, if that is not what the world observes.
     """
 
-    def __init__(self, world: World, vouched: bool) -> None:
+    def __init__(
+        self, world: World, vouched: bool, observe: Callable[[int], Any] | None = None
+    ) -> None:
         self.world, self.vouched = world, vouched
         if isinstance(world, gym.Env) and not isinstance(world.action_space, gym.spaces.Discrete):
             raise NotTabularError(
@@ -81,6 +84,7 @@ class Tabulator:
             self.sizes["n_states"] = FiniteMDP.declared_by(world).n_states
         elif isinstance(world, FiniteMDP):
             self._observe = world.observe
+        self._observe = observe or self._observe
         self.n_states = self.sizes["n_states"]
 
     def _observations(self, first: int, end: int) -> Sequence[Any]:

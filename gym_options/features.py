@@ -28,6 +28,15 @@ __all__ = [
 MAX_FEATURES = 2**26
 
 
+def _fixed(spec: Any) -> Any:
+    """Return read-only views of a spec's arrays, which can be neither edited nor resized."""
+    return spec._make(check.frozen(x)[...] if isinstance(x, np.ndarray) else x for x in spec)
+
+
+DENSE = _fixed(Bumps(np.zeros((0, 5)), 1.0))
+"""The spec of features that are the observation's own entries."""
+
+
 class Features:
     """The base of the feature maps.
 
@@ -40,14 +49,14 @@ class Features:
         arguments: what makes the same features again, for saving.
     """
 
-    n_features: int
+    n_features: int = check.set_once()
     squared_norm: float
     bounds: tuple[float, float] = (0.0, 1.0)
-    spec: Any
-    room: int
+    spec: Any = check.set_once()
+    room: int = check.set_once()
     arguments: dict[str, Any]
-    input_size: int | None = None
-    """The length of an observation; None for a state's number."""
+    input_size: int = check.set_once()
+    """The length of an observation that is a vector."""
 
     def prepare(self, observation: Any) -> Any:
         """Check an observation, and return it as the kernels take it."""
@@ -77,6 +86,8 @@ class Features:
 class TableFeatures(Features):
     """`table[s, k]` for the states `first_state`, `first_state + 1`, ..."""
 
+    n_states: int = check.set_once()
+
     def __init__(self, table: ArrayLike, first_state: int = 0) -> None:
         dense = check.array("features", table, (None, None))
         if not dense.any():
@@ -89,7 +100,7 @@ class TableFeatures(Features):
         )
 
     def _set_rows(self, spec: Table, n_features: int, first_state: int) -> None:
-        self.spec, self.n_features, self.first_state = spec, n_features, int(first_state)
+        self.spec, self.n_features, self.first_state = _fixed(spec), n_features, int(first_state)
         self.n_states, self.room = len(spec.indptr) - 1, int(np.diff(spec.indptr).max())
         self.squared_norm = float(np.diff(np.append(0, np.cumsum(spec.data**2))[spec.indptr]).max())
 
@@ -150,7 +161,7 @@ class TileCoding(Features):
         self.arguments = {"low": low, "high": high, "tiles": counts, "n_tilings": n}
         # Offsets by the odd numbers avoid diagonal artefacts (Sutton and Barto, 2018, 9.5.4).
         offsets = np.outer(np.arange(n), 2 * np.arange(len(low)) + 1) % n / n
-        self.spec = Tiles(np.column_stack([low, counts / (high - low), counts]), offsets)
+        self.spec = _fixed(Tiles(np.column_stack([low, counts / (high - low), counts]), offsets))
         self.input_size, self.room, self.squared_norm = len(low), n, float(n)
 
 
@@ -188,7 +199,8 @@ class RBF(Features):
         self.arguments = {"low": low, "high": high, "centres": counts, "variance": variance}
         self.arguments |= {"threshold": threshold, "periodic": wraps, "passthrough": extra}
         first = np.where(wraps, low, low + spacing / 2)
-        self.spec = Bumps(np.column_stack([first, spacing, counts, 1 / variance, wraps]), threshold)
+        axes = np.column_stack([first, spacing, counts, 1 / variance, wraps])
+        self.spec = _fixed(Bumps(axes, threshold))
         reach = np.sqrt(-2 * math.log(threshold) * variance) / spacing
         self.room = 2 * int(np.minimum(2 * reach + 2, counts).prod()) + extra + 2
         self.input_size = len(low) + extra
@@ -223,7 +235,7 @@ class FunctionFeatures(Features):
         probes = check.array(
             "features", [function(space.sample()) for _ in range(16)], (None, None)
         )
-        self.function, self.spec = function, Bumps(np.zeros((0, 5)), 1.0)
+        self.function, self.spec = function, DENSE
         self.n_features = self.input_size = check.integer("the number of features", probes.shape[1])
         self.room, self.squared_norm = (
             self.n_features + 1,
@@ -246,13 +258,16 @@ class StateFunctionFeatures(Features):
         pure: whether it is known to read plain data alone, so that `first` shows its bounds too.
     """
 
+    first: TableFeatures = check.set_once()
+
     def __init__(self, function: Callable[[Any], Any], first: TableFeatures, pure: bool) -> None:
         self.function, self.first = function, first
         self.n_features = self.room = k = first.n_features
         self.squared_norm = first.squared_norm
         self.bounds = first.bounds if pure else (-math.inf, math.inf)
         n = first.n_states
-        self.spec = Table(k * np.arange(n + 1), np.tile(np.arange(k), n), np.zeros(n * k))
+        indptr, indices = k * np.arange(n + 1), np.tile(np.arange(k), n)
+        self.spec = Table(check.frozen(indptr), check.frozen(indices), np.zeros(n * k))
 
     def prepare(self, observation: Any) -> int:
         state, k = self.first.prepare(observation), self.n_features

@@ -37,6 +37,15 @@ class FiniteMDP:
     observe: Callable[[int], Any] | None = None
     """If they are not, what the env observes in a state, where that is known."""
 
+    n_states: int = check.set_once()
+    n_actions: int = check.set_once()
+    indptr: NDArray[np.int64] = check.set_once()
+    probability: NDArray[np.float64] = check.set_once()
+    next_state: NDArray[np.int32] = check.set_once()
+    reward: NDArray[np.float64] = check.set_once()
+    terminated: NDArray[np.bool_] = check.set_once()
+    start: NDArray[np.float64] = check.set_once()
+
     def __init__(
         self,
         n_actions: int,
@@ -50,7 +59,7 @@ class FiniteMDP:
     ) -> None:
         self.gamma = check.number("gamma", gamma, 0, 1)
         self.n_actions = check.integer("n_actions", n_actions)
-        self.indptr: NDArray[np.int64] = check.frozen(np.array(indptr, dtype=np.int64).ravel())
+        self.indptr = check.frozen(np.array(indptr, dtype=np.int64).ravel())
         self.n_states, left_over = divmod(len(self.indptr) - 1, self.n_actions)
         if self.n_states < 1 or left_over or self.indptr[0] != 0:
             raise ValueError("indptr must start at 0 and have n_states * n_actions + 1 entries")
@@ -68,19 +77,17 @@ class FiniteMDP:
                 f"probabilities of {self._name(worst)} must sum to 1, got {totals[worst]:.9g}"
             )
         p /= np.repeat(totals, lengths)
-        self.probability: NDArray[np.float64] = check.frozen(p)
+        self.probability = check.frozen(p)
         successors = self._column("next_state", next_state, 0, self.n_states - 1)
         if successors.dtype.kind == "f" and (successors % 1).any():
             raise ValueError("next_state must hold integers")
-        self.next_state: NDArray[np.int32] = check.frozen(successors.astype(np.int32))
+        self.next_state = check.frozen(successors.astype(np.int32))
         rewards = self._column("reward", reward, -np.inf, np.inf)
-        self.reward: NDArray[np.float64] = check.frozen(rewards.astype(np.float64))
+        self.reward = check.frozen(rewards.astype(np.float64))
         ends = self._column("terminated", terminated, 0, 1)
-        self.terminated: NDArray[np.bool_] = check.frozen(ends.astype(np.bool_))
+        self.terminated = check.frozen(ends.astype(np.bool_))
         start = np.full(self.n_states, 1 / self.n_states) if start is None else start
-        self.start: NDArray[np.float64] = check.frozen(
-            check.distribution("start", start, (self.n_states,))
-        )
+        self.start = check.frozen(check.distribution("start", start, (self.n_states,)))
 
     def _name(self, row: Any) -> str:
         return f"state {row // self.n_actions}, action {row % self.n_actions}"

@@ -220,6 +220,10 @@ class TabularOptions(MarkovOptions, Fixed):
         first_state, first_action: the `start` of the env's Discrete spaces.
     """
 
+    tables: Tables = check.set_once()
+    n_states: int = check.set_once()
+    n_actions: int = check.set_once()
+
     def __init__(
         self,
         policy: ArrayLike,
@@ -375,18 +379,21 @@ def tabulate(options: Sequence[Option], env: World) -> TabularOptions:
     return _tabulated(options, Tabulator(env, vouched=True))
 
 
-def known_tables(options: Sequence[Option], env: World) -> TabularOptions:
+def known_tables(
+    options: Sequence[Option], env: World, observe: Callable[[int], Any] | None = None
+) -> TabularOptions:
     """Like `tabulate`, for code that needs tables of options for which nobody has vouched.
 
     Args:
         options: `MarkovOptions`, options picked from them, or callables whose code reads nothing
             but the observation and plain data. Any others raise a `NotTabularError`.
         env: a grid, an env with Discrete spaces, or a `FiniteMDP`.
+        observe: what the options see in each state, if that is not what the env observes.
 
     Returns:
         A copy of the options as they are now.
     """
-    return _tabulated(options, Tabulator(env, vouched=False))
+    return _tabulated(options, Tabulator(env, vouched=False, observe=observe))
 
 
 def _tabulated(options: Sequence[Option], world: Tabulator) -> TabularOptions:

@@ -1,161 +1,159 @@
-"""`predict` for tabular and linear agents, and agents whose options are given."""
+"""Agents that act by call-and-return: `predict`, `inspect` and `transfer`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
+from gym_options._choosing import epsilon_greedy_probabilities
 from gym_options._encoding import Floats
-from gym_options._env_code import departure_from_model
-from gym_options._purity import Watches
-from gym_options._running import OptionState
-from gym_options._tabulation import reads_of
-from gym_options.agents.core.agent import Agent, Spaces
+from gym_options._running import OptionState, option_statistics
+from gym_options._states import unbatched
+from gym_options.agents.core.agent import Agent, EnvOrId
+from gym_options.agents.core.arrays import Arrays
+from gym_options.agents.core.drivers import first_action
+from gym_options.agents.core.given_options import GivenOptions
+from gym_options.agents.core.inputs import Reader
 from gym_options.agents.core.live import LiveOptions
-from gym_options.agents.rules.choices import Given
-from gym_options.agents.rules.deciding import Actor, decide
-from gym_options.execution import Executor, advance
-from gym_options.mdp import FiniteMDP
-from gym_options.options import NotTabularError, Option, TabularOptions, known_tables
+from gym_options.agents.core.progress import BETWEEN_EPISODES
+from gym_options.agents.core.runner import checked_env
+from gym_options.agents.core.settings import REQUIRED, setting
+from gym_options.agents.inspection import Inspection
+from gym_options.agents.option_inputs import OptionInputs
+from gym_options.agents.rules.deciding import GREEDY, SOFTMAX, TABLE, Actor, Chooser, decide
+from gym_options.agents.rules.execution import NOW, Execution, OptionTables
+from gym_options.agents.rules.optimism import NO_REWARDS, REWARDS, Optimism
+from gym_options.execution import advance
+from gym_options.options import Option
 
 
-def rows(table: NDArray[Any], states: NDArray[np.int64]) -> NDArray[Any]:
-    """Return the rows of a table that has one for each state, or one for all."""
-    return table[states % len(table)]
-
-
-def _needing_a_choice(env: Any, states: list[int], n_states: int) -> Iterator[int]:
-    """Leave out the states that the env's model shows to be final or sealed off."""
-    base = env.unwrapped
-    mdp = FiniteMDP.declared_by(base) if hasattr(base, "mdp") or hasattr(base, "P") else None
-    if mdp is None or mdp.n_states != n_states:
-        return iter(states)
-    if not departure_from_model(env):  # Another `reset` or `step` might lead anywhere.
-        states = [s for s in states if not mdp.sealed_off[s]]
-    return (s for s in states if not mdp.is_final(s))
+def options_setting(markov: bool = False, or_actions: bool = False) -> Any:
+    """Declare `options`."""
+    doc = f"a sequence of {'Markov ' * markov}options{', or None for the actions' * or_actions}."
+    return setting(REQUIRED, doc)
 
 
 class ActingAgent(Agent):
-    """An agent that acts by call-and-return. Without options, the choices are the actions."""
+    """An agent that chooses among options or, given none, among the actions.
 
-    given: Given | None = None
-    _watches: Watches | None = None
-    flat = False
-    """Whether `predict` has no option to report."""
+    A subclass calls `_choose_among` in `_set_up`, and says how it chooses in `_chooser`.
+    """
 
-    def _give(self, options: Sequence[Option] | None, tables_only: bool = False) -> Any:
-        """Take options as tables where that is known to be right, else live. Return them."""
-        self.flat = options is None
+    _reports_options = False
+
+    def _choose_among(
+        self,
+        options: Sequence[Option] | None,
+        cut: OptionInputs | None = None,
+        *,
+        tables_only: bool = False,
+    ) -> Any:
+        """Take options, or None for the actions. Return them as the agent keeps them."""
+        self._given: GivenOptions | None = None
+        self._reports_options = options is not None
         if options is None:
-            self.n_choices = self._count_actions()
+            way_out = "; use a deep agent, or SMDPTDC with options"
+            self._n_choices = int(check.discrete("action", self.action_space, way_out).n)
+            self._n_actions = self._n_choices
             return None
-        executor = Executor(options, self.observation_space, self.action_space)
-        self.n_choices = len(executor.options)
-        if not isinstance(options, TabularOptions):
-            try:
-                options = self._frozen(executor.options, tables_only)
-            except NotTabularError:
-                if tables_only:
-                    raise
-                executor.seed(self._env_seed)
-                self.live = LiveOptions(executor)
-                self.given = self.live.given
-                return executor.options
-        policy, termination, initiation = options.tables
-        if not initiation.all():
-            initiation = check.frozen(self._covering(initiation, "no option can start") > 0)
-        self.given = Given(policy, termination, None if initiation.all() else initiation)
-        return options
+        self._given = GivenOptions(options, self.env, self._inputs, cut, tables_only=tables_only)
+        self._n_choices, self._n_actions = self._given.n, self._given.tables.policy.shape[2]
+        return self._given.options
 
-    def _frozen(self, options: list[Option], needed: bool) -> TabularOptions:
-        """Tabulate options. Those that read variables are frozen only if `needed`, and watched."""
-        if self.inputs.n_states is None:
-            raise NotTabularError("options must ignore observations that are not Discrete")
-        watches = Watches.of(read for option in options for read in reads_of(option).values())
-        if watches and not needed:
-            raise NotTabularError("options read data that may change")
-        tables, self._watches = known_tables(options, self.env), watches
-        return tables
+    def _cut(self, space: gym.Space[Any] | None = None) -> OptionInputs | None:
+        """Return the part that the options see of the observations, or of those in `space`."""
+        return None
 
-    def _advance(self, driver: Any, steps: int, episodes: int) -> None:
-        self._check_watches()
-        super()._advance(driver, steps, episodes)
-        self._check_watches()
-
-    def _check_watches(self) -> None:
-        if self._watches and (name := self._watches.changed()):
-            raise ValueError(
-                f"the options read `{name}`, which has changed since this agent made tables of "
-                "them; make a new agent, or pass tabulate(options, env) to keep them as they were"
-            )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_watches": None}
-
-    def _count_actions(self) -> int:
-        way_out = "; use a deep agent, or SMDPTDC with options"
-        return int(check.discrete("action", self.action_space, way_out).n)
-
-    def _covering(self, weights: NDArray[Any], problem: str) -> Floats:
-        """Check that every row has weight. States in which nobody ever chooses need none."""
-        empty, weights = np.flatnonzero(~weights.any(axis=1)), weights.astype(np.float64)
-        if len(empty) and not isinstance(self.env, Spaces):
-            state = next(_needing_a_choice(self.env, empty.tolist(), len(weights)), None)
-            if state is not None:
-                raise ValueError(
-                    f"{problem} in state {state}; widen an initiation set, or add primitive_options"
-                )
-        weights[empty] = 1
-        return weights
-
-    def _table(self, name: str, policy: Any) -> Floats:
+    def _policy_table(self, name: str, policy: Any) -> Floats:
         """Check a policy: `[s, choice]`, a choice for each state, one row, or None for uniform."""
-        n = self.n_choices
+        n = self._n_choices
         policy = np.full((1, n), 1 / n) if policy is None else policy
-        table = check.policy(name, policy, 1 if len(policy) == 1 else self.inputs.n_states or 1, n)
-        if self.live is not None and not table.all():
-            self.live.choosers[name] = table
-        if self.given is not None and self.given.initiation is not None and self.live is None:
-            problem = f"no option that {name} chooses can start"
-            table = check.normalised(self._covering(table * self.given.initiation, problem))
-        return check.frozen(table)
+        rows = 1 if np.ndim(policy) and len(policy) == 1 else self.n_states or 1
+        table = check.policy(name, policy, rows, n)
+        return check.frozen(self._given.restrict(name, table, self.env) if self._given else table)
 
-    def _allowed(self, observations: Any) -> NDArray[np.bool_]:
-        """Return `mask[i, o]`, the options that can start at each of a batch of observations."""
-        if self.live is not None:
-            return np.array([self.live.executor.initiations(x) for x in observations]) > 0
-        if self.given is None or self.given.initiation is None:
-            return np.ones((len(observations), self.n_choices), dtype=bool)
-        return rows(self.given.initiation, self.inputs.states(observations))
+    @property
+    def _tables(self) -> OptionTables | None:
+        return self._given.tables if self._given else None
 
-    def _actor(self) -> Actor:
-        """Return what `predict` acts by; see `_acting_by`."""
-        raise NotImplementedError
-
-    def _acting_by(self, chooser: Floats, kind: int, epsilon: float = 0.0) -> Actor:
-        none, scores = np.zeros((0, 0)), np.zeros(self.n_choices)
-        return Actor(
-            self.inputs.view(1),
-            self.given,
-            chooser,
-            kind,
-            epsilon,
-            none,
-            np.zeros(0),
-            none,
-            scores,
-            np.zeros(0),
+    def _execution(self, slots: int = 2) -> Execution:
+        """Return the running option's record, for a rule that keeps `slots` states' features."""
+        limits = {"option": self._n_choices, "action": self._n_actions}
+        limits["state"] = self._inputs.n_places(slots)
+        return Execution(
+            now=self._arrays.records("now", NOW, below=limits),
+            usage=self._arrays.integers("usage", self._n_choices),
         )
 
+    def _optimism(self, optimistic: bool) -> Optimism | None:
+        if not optimistic:
+            return None
+        return Optimism(
+            rewards=self._arrays.records("rewards", REWARDS, fill=NO_REWARDS),
+            visited=self._arrays.flags("visited", self._inputs.rows),
+        )
+
+    def _chooser(self) -> Chooser:
+        """Return the policy over options that `predict` follows."""
+        raise NotImplementedError
+
+    def _learned_options(self, features: Any) -> Any:
+        """Return the `OptionWeights` that `predict` follows, if the agent learns any."""
+        return None
+
     @cached_property
-    def actor(self) -> Actor:
-        """The agent's weights, as `predict` reads them."""
-        return self._actor()
+    def _actor(self) -> Actor:
+        return Actor(
+            features=(features := self._inputs.slots(Arrays(), "features", 1)),
+            chooser=self._chooser(),
+            given=self._tables,
+            learned=self._learned_options(features),
+            scores=np.zeros(self._n_choices),
+            pi=np.zeros(self._n_actions),
+        )
+
+    def _changed(self) -> None:
+        super()._changed()
+        vars(self).pop("_actor", None)
+
+    def _advance(self, steps: int, episodes: int) -> None:
+        if self._given:
+            self._given.check_unchanged()
+        super()._advance(steps, episodes)
+        if self._given:
+            self._given.check_unchanged()
+
+    @property
+    def live(self) -> LiveOptions | None:
+        """The agent's options, if they run in Python beside the rule."""
+        return self._given.live if self._given else None
+
+    @property
+    def n_choices(self) -> int:
+        """The number of options or, without options, of actions."""
+        return self._n_choices
+
+    @property
+    def option_statistics(self) -> dict[str, Any]:
+        """Options' starts, mean duration, shares of the steps and rate of ending, so far."""
+        now, usage = self._memory.execution
+        begun = self.num_episodes + bool(self._runner.counts["elapsed"] != BETWEEN_EPISODES)
+        return option_statistics(usage, int(now[0]["started"]), begun)
+
+    def _logged(self) -> dict[str, float]:
+        values = super()._logged()
+        if self._reports_options:
+            known = self.option_statistics
+            values |= {f"options/{x}": known[x] for x in ("mean_duration", "termination_rate")}
+            values |= {f"options/usage_{o}": share for o, share in enumerate(known["usage"])}
+        return values
 
     def predict(
         self,
@@ -164,49 +162,165 @@ class ActingAgent(Agent):
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, OptionState | None]:
-        """Return actions, and the `state` to pass back in. Without it, options are chosen afresh.
+        """Choose actions, without learning.
 
-        With `deterministic`, choices are modes, and an option ends at its median duration.
+        Args:
+            observation: one, or a batch.
+            state: what the last call returned. Without it, options are chosen afresh.
+            episode_start: for each observation, whether it is the first of an episode.
+            deterministic: choices are modes, and an option ends at its median duration.
+
+        Returns:
+            The actions, and the `state` to pass back in; None for an agent with no options.
         """
-        observations, batched = self.inputs.batch(observation)
-        n, inputs = len(observations), self.inputs.prepared(observations)
+        batch, batched = self._inputs.batch(observation)
+        n, live, greedy = len(batch), self.live, bool(deterministic)
         option, actions, switched = np.zeros(n, np.int64), np.zeros(n, np.int64), np.ones(n, bool)
-        carried = np.zeros(n, dtype=float if self.live is None else object)
+        carried = np.zeros(n, dtype=float if live is None else object)
         if state is not None:
             if len(state[0]) != n:
                 raise ValueError(f"state must be what predict returned for the same {n} envs")
-            option[:], switched[:], carried[:] = (
-                state[0],
-                0 if episode_start is None else episode_start,
-                state[2],
-            )
-        greedy, stream = bool(deterministic), self._predict_stream
-        if self.live is None:
-            decide(self.actor, inputs, option, carried, switched, greedy, stream, actions)
-            actions += self.first_action
-        else:
-            actions = self._run_live(
-                observations, inputs, OptionState(option, switched, carried), greedy
-            )
-        return (actions if batched else actions[0]), None if self.flat else OptionState(
-            option, switched, carried
-        )
+            option[:], carried[:] = state[0], state[2]
+            switched[:] = False if episode_start is None else episode_start
+        running = OptionState(option, switched, carried)
+        if live is not None:
+            actions = self._run_live(live, observation, batch, running, greedy)
+        elif n:
+            stream = self._predict_stream
+            decide(self._actor, batch, option, carried, switched, greedy, stream, actions)
+            actions += first_action(self.action_space)
+        return actions if batched else actions[0], running if self._reports_options else None
 
-    def _run_live(self, observations: Any, inputs: Any, state: OptionState, greedy: bool) -> Any:
+    def _run_live(
+        self, live: LiveOptions, observations: Any, batch: Any, running: OptionState, greedy: bool
+    ) -> Any:
         """Advance callable options, and let the kernel choose where they end."""
-        assert self.live is not None
-        actions, (option, switched, runs), stream = [], state, self._predict_stream
-        for i, observation in enumerate(observations):
-            action, switched[i] = (None, True) if switched[i] else advance(runs[i], observation)
+        actions, (option, switched, runs), stream = [], running, self._predict_stream
+        for i, observation in enumerate(unbatched(self.observation_space, observations)[0]):
+            seen, one = live.seen(observation), slice(i, i + 1)
+            action, switched[i] = (None, True) if switched[i] else advance(runs[i], seen)
             if switched[i]:
-                self.live.note_initiations(observation, inputs[i])
-                one, survival, unused = slice(i, i + 1), np.zeros(1), np.zeros(1, np.int64)
-                decide(
-                    self.actor, inputs[one], option[one], survival, switched[one], greedy, stream,
-                    unused,
-                )  # fmt: skip
-                runs[i], action = self.live.start_apart(
-                    option[i], observation, deterministic=greedy, seed=int(stream[0])
-                )
+                live.note_initiations(seen, batch[i])
+                survival, unused = np.zeros(1), np.zeros(1, np.int64)
+                chosen = option[one], survival, switched[one]
+                decide(self._actor, batch[one], *chosen, greedy, stream, unused)
+                runs[i], action = live.start_apart(option[i], seen, greedy, seed=int(stream[0]))
             actions.append(action)
         return np.array(actions)
+
+    def _allowed(self, observations: Any, batch: NDArray[Any]) -> NDArray[np.bool_]:
+        """Return `mask[i, o]`, the options that can start at some observations."""
+        if (live := self.live) is not None:
+            singles = unbatched(self.observation_space, observations)[0]
+            return np.array([live.executor.initiations(live.seen(x)) for x in singles]) > 0
+        if self._tables is None or self._tables.initiation is None:
+            return np.ones((len(batch), self._n_choices), dtype=bool)
+        return self._inputs.rows_of(self._tables.initiation, batch)
+
+    def _option_values(self, read: Reader) -> Floats | None:
+        """Return `q[i, o]`, if the agent learns it."""
+        return None
+
+    def _state_values(self, read: Reader) -> Floats:
+        """Return `v[i]`, for an agent that learns no `q`."""
+        raise ValueError(f"{type(self).__name__} learns no values to inspect")
+
+    def _options_at(self, observations: Any, batch: NDArray[Any]) -> tuple[Any, Any]:
+        """Return `policy[i, o, a]` and `beta[i, o]`, or None for options that run in Python."""
+        if self.live is not None:
+            return None, None
+        n = self._n_choices
+        tables = self._tables or OptionTables(np.eye(n)[None], np.ones((1, n)), None)
+        return tuple(self._inputs.rows_of(x, batch) for x in (tables.policy, tables.termination))  # type: ignore[return-value]
+
+    def _mu(self, batch: NDArray[Any], read: Reader, allowed: NDArray[np.bool_]) -> Floats:
+        kind, weights, epsilon = self._chooser()
+        if kind == TABLE:
+            return check.normalised(self._inputs.rows_of(weights, batch) * allowed)
+        scores = np.where(allowed, read(weights), -np.inf)
+        if kind == GREEDY:
+            return epsilon_greedy_probabilities(scores, epsilon)
+        assert kind == SOFTMAX
+        return check.normalised(np.exp(scores - scores.max(axis=1, keepdims=True)))
+
+    def inspect(self, observations: Any) -> Inspection:
+        """Return the options' values, terminations, chances of being chosen and policies.
+
+        For an agent with no options, the actions stand in for them.
+
+        Args:
+            observations: one observation, or a batch (a dict of arrays for a Dict space).
+
+        Returns:
+            Arrays with a row for each observation.
+        """
+        batch = self._inputs.batch(observations)[0]
+        read = self._inputs.reader(batch)
+        q, mu = self._option_values(read), self._mu(batch, read, self._allowed(observations, batch))
+        policy, beta = self._options_at(observations, batch)
+        value = self._state_values(read) if q is None else (mu * q).sum(axis=1)
+        return Inspection(q=q, beta=beta, mu=mu, policy=policy, value=value)
+
+
+class OptionAgent(ActingAgent):
+    """An agent whose options may see less than it does, and can move to another task."""
+
+    _: KW_ONLY
+    option_inputs: Sequence[str] | Sequence[int] | None = setting(
+        None,
+        "the keys of a Dict observation, or the indices of a vector or Tuple, that the options "
+        "see. The values and the policy over options see everything.",
+    )
+
+    def _cut(self, space: gym.Space[Any] | None = None) -> OptionInputs | None:
+        if self.option_inputs is None:
+            return None
+        cut = OptionInputs(self.option_inputs, self.observation_space if space is None else space)
+        vars(self)["option_inputs"] = tuple(cut.chosen)
+        return cut
+
+    def _take(self, options: Any, *, tables_only: bool = False, or_actions: bool = False) -> Any:
+        """`_choose_among` the setting `options`."""
+        if options is None and (self.option_inputs is not None or not or_actions):
+            raise ValueError("options must be a non-empty sequence of Option, got None")
+        return self._choose_among(options, self._cut(), tables_only=tables_only)
+
+    def transfer(self, env: EnvOrId, frozen: bool = True, **settings: Any) -> Self:
+        """Make a new agent with these options, and with fresh values and policy over options.
+
+        Args:
+            env: the new task. It must have the same actions, and what the options see: their
+                `option_inputs`, or without those the same observations.
+            frozen: keep the options as they are, so that only the choice among them learns.
+                Options that were given are always frozen.
+            **settings: settings of the new agent that differ from this one's.
+
+        Returns:
+            The new agent. This one is not changed.
+        """
+        env = checked_env(env)
+        if env.action_space != self.action_space:
+            raise ValueError(f"env has the actions {env.action_space}, not {self.action_space}")
+        ours, theirs = (
+            space if (cut := self._cut(space)) is None else cut.space
+            for space in (self.observation_space, env.observation_space)
+        )
+        boxes = isinstance(ours, gym.spaces.Box) and isinstance(theirs, gym.spaces.Box)
+        if ours.shape != theirs.shape if boxes else ours != theirs:
+            way_out = "; train with option_inputs to leave the rest free" * (not self.option_inputs)
+            raise ValueError(f"the options see {ours}, but env shows them {theirs}{way_out}")
+        if unknown := settings.keys() - {*self.settings, "seed"}:
+            raise ValueError(f"{type(self).__name__} has no setting {', '.join(sorted(unknown))}")
+        for name in settings.keys() & {"options", "option_inputs", *self._of_the_options()}:
+            raise ValueError(f"{name} belongs to the options, which transfer keeps")
+        new = type(self)(env, **{**self.settings, "seed": self.seed, **settings})
+        new._take_options(self, frozen)
+        return new
+
+    def _of_the_options(self) -> tuple[str, ...]:
+        """Name the further settings without which learned options would not be the same."""
+        return ()
+
+    def _take_options(self, source: Self, frozen: bool) -> None:
+        if not frozen:
+            raise ValueError(f"frozen must be True: {type(self).__name__} does not learn options")

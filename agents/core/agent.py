@@ -1,221 +1,192 @@
-"""The base of the tabular and linear agents."""
+"""The base of the tabular and linear agents: SB3's interface around a rule."""
 
 from __future__ import annotations
 
 import math
-import time
+from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self, TypeAlias
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_options import _checks as check
+from gym_options._encoding import Floats, Ints
 from gym_options._sampling import new_stream
-from gym_options.agents.core import storage
-from gym_options.agents.core.drivers import (
-    ELAPSED,
-    EPISODES,
-    NEXT_ACTION,
-    TOTAL,
-    CompiledDriver,
-    Course,
-    PythonDriver,
-)
+from gym_options.agents.core import storage, training
+from gym_options.agents.core.arrays import Arrays
+from gym_options.agents.core.drivers import CompiledDriver, Learner
 from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.live import LiveOptions
-from gym_options.agents.core.worlds import compiled_world
-from gym_options.agents.presets import Presets
-from gym_options.agents.rules.choices import DIVERGED, HUGE, STARTS, STEPS, USAGE, Optimism
-from gym_options.agents.rules.weights import View
+from gym_options.agents.core.runner import NoEnv, Runner, check_space, checked_env
+from gym_options.agents.core.sb3_model import SB3Model
+from gym_options.agents.core.settings import REQUIRED, Configured, fields_of, setting
 
-CHUNK_SECONDS = 0.05
-"""A kernel runs for about this long before Python can see a Ctrl-C."""
+EnvOrId: TypeAlias = Any
 
 
-class Spaces(gym.Env[Any, Any]):
-    """Stands in for the env of an agent that was loaded without one."""
+class Agent(Configured, SB3Model):
+    """Runs a learning rule on an env.
 
-    def __init__(self, observation_space: Any, action_space: Any) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-
-
-class Agent(Presets):
-    """Runs a compiled learning rule on an env, with SB3's interface.
-
-    A subclass sets `rule`, passes its settings to `_configure`, makes its arrays with `_array`, and
-    builds the rule's tuple in `_memory`. A float setting can be assigned later, unless `FIXED`.
+    A subclass declares its settings as annotated attributes, checks them against the env in
+    `_set_up`, and returns its rule and the rule's memory from `_build`. The memory is built again
+    after any setting is assigned; what must outlast that, or be saved, comes from `_arrays`.
+    A setting named `features` makes the agent linear.
     """
 
-    rule: Any
-    needs_features = False
-    live: LiveOptions | None = None
-    LIMITS: ClassVar[dict[str, tuple[float, float]]] = dict.fromkeys(
-        ("gamma", "epsilon", "trace_decay", "value_sharing"), (0, 1)
-    )
-    FIXED: ClassVar[tuple[str, ...]] = ()
-    gamma: float
+    env: EnvOrId = setting(REQUIRED, "a Gymnasium env, or its id.")
+    _: KW_ONLY
+    seed: int | None = setting(None, "of the agent's choices, the env's dynamics and `predict`.")
 
-    def __init__(self, env: gym.Env[Any, Any] | str, features: Any, seed: int | None) -> None:
-        if self.needs_features and features is None:
-            raise ValueError("features must be given; see gym_options.features")
-        env = gym.make(env) if isinstance(env, str) else env
-        _check_env(env)
-        self.settings: dict[str, Any] = {}
-        self.env, self.observation_space, self.action_space = (
-            env,
-            env.observation_space,
-            env.action_space,
-        )
-        self.inputs = Inputs(env.observation_space, features)
-        actions = env.action_space
-        self.first_action = int(actions.start) if isinstance(actions, gym.spaces.Discrete) else 0
-        self._arrays: dict[str, NDArray[Any]] = {}
-        self._driver: CompiledDriver | PythonDriver | None = None
-        self._bookmark: dict[str, Any] | None = None
-        self._uncounted = 0
+    def __post_init__(self) -> None:
+        self.env = env = checked_env(self.env)
+        self._spaces = env.observation_space, env.action_space
+        self._inputs = Inputs(env.observation_space, self.settings.get("features"))
+        if self._inputs.features is not None:
+            vars(self)["features"] = self._inputs.features
+        self._arrays = Arrays()
         self.notes: dict[str, Any] = {}
         """JSON values that are saved with the agent."""
-        logs = np.zeros(0, np.int64), np.zeros(0)
-        self._course = Course(
-            np.array([0, 0, -1, 0]), np.zeros(2), *logs, new_stream(0), new_stream(0)
-        )
-        self.set_random_seed(seed)
+        self._set_up()
+        self._runner = Runner(env, self._inputs, self.live)
+        self.set_random_seed(self.seed)
+        self._finish_settings()
+        vars(self)["_learner"] = self._build()
 
-    def set_random_seed(self, seed: int | None = None) -> None:
-        """Seed the agent's choices, the env's dynamics and `predict`."""
-        self.seed = None if seed is None else check.integer("seed", seed, 0)
-        rng = np.random.default_rng(self.seed)
-        self._course.stream[:], self._course.world_stream[:] = (
-            new_stream(rng),
-            new_stream(rng),
-        )
-        self._env_seed, self._predict_stream = int(rng.integers(2**31)), new_stream(rng)
-        if self.live is not None:
-            self.live.executor.seed(self._env_seed)
-        if self._driver is not None:
-            self.set_env(self.env)
+    def _set_up(self) -> None:
+        """Check the settings against the env, and replace any by their checked forms."""
 
-    def seed_predict(self, seed: int) -> None:
-        """Seed the choices of `predict` alone."""
-        self._predict_stream = new_stream(np.random.default_rng([seed, 1]))
-
-    def set_env(self, env: gym.Env[Any, Any]) -> None:
-        """Go on in another env with the same spaces, from a new episode."""
-        _check_env(env)
-        _check_spaces(env, self.observation_space, self.action_space)
-        self.env, self._driver, self._bookmark = env, None, None
-        self._course.counts[ELAPSED] = -1
-
-    def _configure(self, **settings: Any) -> None:
-        self.settings |= settings
-        for name, value in settings.items():
-            setattr(self, name, value)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("settings", ()):
-            if (
-                isinstance(self.settings[name], float) or name in self.LIMITS
-            ) and name not in self.FIXED:
-                value = check.number(name, value, *self.LIMITS.get(name, (0, math.inf)))
-            elif name in vars(self):
-                raise ValueError(f"{name} cannot be changed; make a new agent")
-            self.settings[name] = value
-            for derived in ("memory", "actor"):
-                vars(self).pop(derived, None)
-        super().__setattr__(name, value)
-
-    def _array(
-        self, name: str, *shape: int, dtype: Any = np.float64, fill: float = 0
-    ) -> NDArray[Any]:
-        """Return the saved array of this name, made on first use."""
-        if name not in self._arrays:
-            check.fits_in_memory(f"the agent's array {name!r}", *shape)
-            self._arrays[name] = np.full(shape, fill, dtype) if fill else np.zeros(shape, dtype)
-        return self._arrays[name]
-
-    def _now(self, n_options: int) -> NDArray[np.int64]:
-        return self._array("now", USAGE + n_options, dtype=np.int64)
-
-    def _view(self, slots: int = 2) -> View | None:
-        if (view := self.inputs.view(slots)) is None:
-            return None
-        return View(
-            view.spec,
-            *(self._arrays.setdefault(f"view.{k}", getattr(view, k)) for k in View._fields[1:]),
-        )
-
-    def _optimism(self, optimistic: bool) -> Optimism | None:
-        if not optimistic:
-            return None
-        # Before any reward, even a tiny level drives a systematic search.
-        level = self._array("level", 1, fill=1e-30)
-        return Optimism(level, self._array("seen", self.inputs.rows, dtype=bool))
-
-    def _memory(self) -> Any:
+    def _build(self) -> Learner:
+        """Return the rule and its memory."""
         raise NotImplementedError
 
     @cached_property
-    def memory(self) -> Any:
-        """The rule's arrays and settings."""
-        return self._memory()
+    def _learner(self) -> Learner:
+        return self._build()
+
+    @property
+    def _memory(self) -> Any:
+        return self._learner.memory
+
+    def _changed(self) -> None:
+        vars(self).pop("_learner", None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._built and name == "env":
+            self.set_env(value)
+        elif self._built and name == "seed":
+            self.set_random_seed(value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = "_learner", "_actor", "logger", "_vec_env"
+        return {name: value for name, value in vars(self).items() if name not in derived}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments as they are now, other than `env` and `seed`."""
+        names = (name for name in fields_of(type(self)) if name not in ("env", "seed"))
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def observation_space(self) -> gym.Space[Any]:
+        """That of the agent's env."""
+        return self._spaces[0]
+
+    @property
+    def action_space(self) -> gym.Space[Any]:
+        """That of the agent's env."""
+        return self._spaces[1]
+
+    @property
+    def n_states(self) -> int | None:
+        """The number of states, or None if the agent does not number its observations."""
+        return self._inputs.states.n if self._inputs.states else None
+
+    def state_of(self, observations: Any) -> Any:
+        """Return the rows that some observations have in the agent's tables.
+
+        Args:
+            observations: one observation, or a batch.
+
+        Returns:
+            An integer, or an array of them.
+        """
+        if self._inputs.states is None:
+            raise ValueError(f"the observations of {self.observation_space} have no numbers")
+        return self._inputs.states.numbers(observations)[()]
+
+    @property
+    def live(self) -> LiveOptions | None:
+        """The agent's options, if they run in Python beside the rule."""
+        return None
+
+    @property
+    def compiled(self) -> bool:
+        """Whether `learn` would now run in the compiled loop, without stepping the env."""
+        return isinstance(self._runner.connect(), CompiledDriver)
 
     @property
     def num_timesteps(self) -> int:
         """Primitive steps since the last `learn` that reset the count."""
-        return int(self._course.counts[TOTAL]) - self._uncounted
+        return self._runner.num_timesteps
 
     @property
-    def episode_lengths(self) -> NDArray[np.int64]:
-        """A copy of the primitive steps of each finished episode."""
-        return self._course.lengths[: self._course.counts[EPISODES]].copy()
+    def num_episodes(self) -> int:
+        """All episodes finished so far."""
+        return int(self._runner.counts["episodes"])
 
     @property
-    def episode_returns(self) -> NDArray[np.float64]:
-        """A copy of the undiscounted return of each finished episode."""
-        return self._course.returns[: self._course.counts[EPISODES]].copy()
-
-    def _last_episode(self) -> dict[str, Any]:
-        """The return and length of the last finished episode, as SB3's `Monitor` names them."""
-        last = self._course.counts[EPISODES] - 1
-        return {"r": float(self._course.returns[last]), "l": int(self._course.lengths[last])}
+    def episode_lengths(self) -> Ints:
+        """A copy of the primitive steps of each finished episode; see `keep_episodes`."""
+        return self._runner.log.lengths()
 
     @property
-    def option_statistics(self) -> dict[str, Any]:
-        """Options' starts, mean duration, shares of the steps and rate of ending, so far."""
-        now, counts = self.memory.now, self._course.counts
-        episodes = counts[EPISODES] + (counts[ELAPSED] >= 0)
-        return {
-            "started": int(now[STARTS]),
-            "mean_duration": float(now[STEPS] / max(now[STARTS], 1)),
-            "usage": now[USAGE:] / max(now[STEPS], 1),
-            "termination_rate": float(
-                max(now[STARTS] - episodes, 0) / max(now[STEPS] - episodes, 1)
-            ),
-        }
+    def episode_returns(self) -> Floats:
+        """A copy of the undiscounted return of each finished episode; see `keep_episodes`."""
+        return self._runner.log.returns()
 
     @property
-    def compiled(self) -> bool:
-        """Whether `learn` runs in the compiled loop, without stepping the env."""
-        return isinstance(self._get_driver(), CompiledDriver)
+    def keep_episodes(self) -> float:
+        """At least this many of the latest episodes stay in the log. It may be `math.inf`.
 
-    def _get_driver(self) -> CompiledDriver | PythonDriver:
-        if isinstance(self.env, Spaces):
-            raise ValueError("env is missing: pass it to load, or call set_env")
-        if self._driver is None:
-            in_python = self.live is not None or self.inputs.in_python
-            if hasattr(base := self.env.unwrapped, "pending_move"):
-                base.np_random = np.random.default_rng(self._env_seed)  # It draws the moved goal.
-            world = None if in_python else compiled_world(self.env)
-            self._driver = (
-                CompiledDriver(self, world)
-                if world
-                else PythonDriver(self, self.env, self._env_seed)
-            )
-            if self._bookmark is not None:
-                self._driver.resume(self._course, self._bookmark)
-        return self._driver
+        It starts at ten million, and `learn(total_episodes=n)` raises it as far as that call needs.
+        """
+        return self._runner.log.limit
+
+    @keep_episodes.setter
+    def keep_episodes(self, n: float) -> None:
+        self._runner.log.limit = n if n == math.inf else check.integer("keep_episodes", n)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the agent's choices, the env's dynamics and `predict`, from a new episode on.
+
+        Args:
+            seed: None draws one.
+        """
+        vars(self)["seed"] = None if seed is None else check.integer("seed", seed, 0)
+        rng = np.random.default_rng(self.seed)
+        self._runner.seed(rng)
+        self._predict_stream = new_stream(rng)
+
+    def seed_predict(self, seed: int) -> None:
+        """Seed the choices of `predict` alone.
+
+        Args:
+            seed: a whole number.
+        """
+        self._predict_stream = new_stream(np.random.default_rng([seed, 1]))
+
+    def set_env(self, env: EnvOrId) -> None:
+        """Go on in another env, from a new episode.
+
+        Args:
+            env: an env with the same spaces, or its id.
+        """
+        self._runner.set_env(env := checked_env(env))
+        vars(self)["env"] = env
+        vars(self).pop("_vec_env", None)
 
     def learn(
         self,
@@ -226,170 +197,108 @@ class Agent(Presets):
         progress_bar: bool = False,
         reset_num_timesteps: bool = True,
     ) -> Self:
-        """Learn for `total_timesteps` or `total_episodes` more, whichever comes first.
+        """Learn for some more steps or episodes, whichever come first.
 
-        As in SB3, `reset_num_timesteps` restarts `num_timesteps` and the episode, and nothing else.
+        Args:
+            total_timesteps: primitive steps.
+            callback: an SB3 callback, a list of them, or a function of `locals` and `globals`.
+            total_episodes: episodes.
+            progress_bar: show one.
+            reset_num_timesteps: as in SB3, restart `num_timesteps` and the episode, and nothing else.
+
+        Returns:
+            The agent.
         """
         if total_timesteps is None and total_episodes is None:
             raise ValueError("learn needs total_timesteps or total_episodes")
-        steps = check.integer(
-            "total_timesteps", 2**61 if total_timesteps is None else total_timesteps, 0, 2**61
-        )
-        episodes = check.integer(
-            "total_episodes", 2**61 if total_episodes is None else total_episodes, 0, 2**61
-        )
-        driver, counts = self._get_driver(), self._course.counts
+        steps = training.budget("total_timesteps", total_timesteps)
+        episodes = training.budget("total_episodes", total_episodes)
+        if total_episodes is not None:
+            self.keep_episodes = max(self.keep_episodes, episodes)
+        self._runner.connect().follow_code()
         if reset_num_timesteps:
-            self._uncounted, counts[ELAPSED] = int(counts[TOTAL]), -1
-        measure, callbacks, bar = TOTAL if total_episodes is None else EPISODES, None, None
-        if callback is not None:
-            from gym_options.agents.core.callbacks import Callbacks
-
-            callbacks = Callbacks(self, callback, self.num_timesteps + steps)
-        if progress_bar:
-            from tqdm.auto import tqdm
-
-            bar = tqdm(total=total_episodes or steps, unit="episode" if total_episodes else "step")
-        steps, episodes, chunk, shown = (
-            steps + int(counts[TOTAL]),
-            episodes + int(counts[EPISODES]),
-            1000,
-            counts[measure],
+            self._runner.restart()
+        self._start_clock()
+        training.train(
+            self,
+            self._runner,
+            self._advance,
+            steps=steps,
+            episodes=episodes,
+            callback=callback,
+            progress_bar=progress_bar,
         )
-        while counts[TOTAL] < steps and counts[EPISODES] < episodes:
-            before, began = int(counts[TOTAL]), time.perf_counter()
-            size = min(chunk, steps - before, callbacks.due() if callbacks else chunk)
-            self._advance(driver, before + size, episodes)
-            if size == chunk:
-                chunk = max(int(chunk * min(CHUNK_SECONDS / (time.perf_counter() - began), 100)), 1)
-            if bar is not None:
-                bar.update(counts[measure] - shown - bar.n)
-            taken, reward, done = (
-                int(counts[TOTAL]) - before,
-                self._course.rewards[1],
-                counts[ELAPSED] < 0,
-            )
-            if (
-                callbacks
-                and taken
-                and not callbacks.after(taken, driver.observation, reward, done, driver.info)
-            ):
-                break
-        if bar is not None:
-            bar.close()
-        if callbacks:
-            callbacks.close()
         return self
 
-    def _advance(self, driver: CompiledDriver | PythonDriver, steps: int, episodes: int) -> None:
-        course = self._course
-        if course.counts[EPISODES] == len(course.lengths):
-            room = max(len(course.lengths), 2048)
-            self._course = course = course._replace(
-                lengths=np.pad(course.lengths, (0, room)), returns=np.pad(course.returns, (0, room))
-            )
-        driver.advance(course, steps, min(episodes, len(course.lengths)))
-        if course.counts[NEXT_ACTION] == DIVERGED:
-            course.counts[NEXT_ACTION], course.counts[ELAPSED], reward = 0, -1, course.rewards[1]
-            if not abs(reward) < HUGE:
-                raise ValueError(f"env returned the reward {reward} at step {self.num_timesteps}")
-            raise ValueError(
-                f"the weights diverged at step {self.num_timesteps}; lower the learning rates"
-            )
+    def _advance(self, steps: int, episodes: int) -> None:
+        self._runner.advance(self._learner, steps, episodes)
 
-    def _where(self) -> dict[str, Any] | None:
-        """Return the driver's bookmark, or the loaded one that no driver has taken up yet."""
-        return self._driver.bookmark(self._course) if self._driver else self._bookmark
-
-    def save(self, path: Any) -> None:
-        """Save to an npz file. If that fails, an earlier file of the same name stays whole."""
-        done, _ = self._course.counts[EPISODES], self.memory
-        course = self._course._replace(
-            lengths=self._course.lengths[:done], returns=self._course.returns[:done]
-        )
-        contents = {
-            "settings": {**self.settings, "seed": self.seed},
-            "spaces": [self.observation_space, self.action_space],
-            "arrays": self._arrays,
-            "course": course._asdict(),
-            "uncounted": self._uncounted,
-            "env_seed": self._env_seed,
-            "notes": self.notes,
-            "bookmark": self._where(),
-        }
-        storage.write(path, type(self), contents)
+    def _logged(self) -> dict[str, float]:
+        log, values = self._runner.log, {"time/episodes": float(self.num_episodes)}
+        if self.num_episodes:
+            values["rollout/ep_rew_mean"] = float(log.returns(100).mean())
+            values["rollout/ep_len_mean"] = float(log.lengths(100).mean())
+        return values
 
     @classmethod
-    def load(cls, path: Any, env: gym.Env[Any, Any] | None = None, **settings: Any) -> Self:
-        """Load an agent. `settings` replace saved ones, and supply any Python callables."""
-        saved = storage.read(path, cls.__name__)
-        if env is not None:
-            _check_spaces(env, *saved["spaces"])
-        settings = saved["settings"] | settings
-        env = (
-            Spaces(*saved["spaces"])
-            if env is None and storage.Unsaved not in saved["spaces"]
-            else env
-        )
-        for name, value in (("env", env or storage.Unsaved), *settings.items()):
-            if value is storage.Unsaved or (isinstance(value, list) and storage.Unsaved in value):
-                raise ValueError(f"{name} could not be saved without pickle; pass {name}= to load")
-        agent = cls(env, **settings)  # type: ignore[arg-type]
-        agent._memory()
-        for name, array in agent._arrays.items():
-            kept = saved["arrays"].get(name)
-            if name in ("view.indices", "view.values") and kept is not None:
-                array = array[:, : kept.shape[-1]]  # A table needs less room than its callable.
-            if kept is None or kept.shape != array.shape:
-                raise ValueError(f"the array {name!r} in {path} does not fit these settings")
-            array[...] = kept
-        agent._course, agent._bookmark = Course(**saved["course"]), saved["bookmark"]
-        agent._uncounted, agent._env_seed = saved["uncounted"], saved["env_seed"]
-        agent.notes = saved["notes"]
-        return agent
+    def _lineage(cls) -> list[str]:
+        """Name the classes that may load this one's files."""
+        return [kind.__name__ for kind in cls.__mro__]
 
-    def __getstate__(self) -> dict[str, Any]:
-        dropped = ("memory", "actor", "logger")
-        return {
-            **{k: v for k, v in vars(self).items() if k not in dropped},
-            "_driver": None,
-            "_bookmark": self._where(),
+    def save(self, path: Any) -> None:
+        """Save to an npz file. If that fails, an earlier file of the same name stays whole.
+
+        Args:
+            path: a bare name gets `.npz`.
+        """
+        _ = self._learner  # A setting that was just assigned may call for new arrays.
+        contents = {
+            "settings": {**self.settings, "seed": self.seed},
+            "spaces": self._spaces,
+            "arrays": self._arrays,
+            "run": self._runner.saved(),
+            "notes": self.notes,
+            **self._more_to_save(),
         }
+        storage.write(path, self._lineage(), contents)
 
-    # What SB3's callbacks ask of a model.
+    def _more_to_save(self) -> dict[str, Any]:
+        return {}
 
-    @cached_property
-    def logger(self) -> Any:
-        """A silent SB3 logger, until `set_logger`."""
-        from stable_baselines3.common.logger import Logger
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._arrays.restore(saved["arrays"])
+        self._runner.restore(saved["run"])
+        self.notes = saved["notes"]
 
-        return Logger(None, [])
+    @classmethod
+    def load(cls, path: Any, env: EnvOrId = None, **settings: Any) -> Self:
+        """Load an agent.
 
-    def set_logger(self, logger: Any) -> None:
-        """Set the logger that callbacks write to."""
-        self.logger = logger
+        Args:
+            path: what `save` wrote.
+            env: an env with the same spaces, or its id. Without one the agent can only predict.
+            **settings: they replace the saved ones, and supply any Python callables. With a `seed`,
+                the agent goes on from a new episode with new random numbers.
 
-    def get_env(self) -> Any:
-        """Return the env as an SB3 `VecEnv`."""
-        from stable_baselines3.common.vec_env import DummyVecEnv
-
-        return DummyVecEnv([lambda: self.env])
-
-    def get_vec_normalize_env(self) -> None:
-        """There is none."""
-
-
-def _check_env(env: Any) -> None:
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"env must be one Gymnasium env, got {type(env).__name__}")
-    if env.has_wrapper_attr("smdp"):
-        raise ValueError(
-            "env's steps vary in length, which a fixed gamma gets wrong; pass the bare env "
-            "and its options to SMDPQLearning or SMDPTDC"
-        )
-
-
-def _check_spaces(env: Any, observations: Any, actions: Any) -> None:
-    for theirs, ours in ((env.observation_space, observations), (env.action_space, actions)):
-        if ours is not storage.Unsaved and theirs != ours:
-            raise ValueError(f"env does not match the agent: it has the space {theirs}, not {ours}")
+        Returns:
+            The agent.
+        """
+        saved = storage.read(path, cls.__name__)
+        with storage.reading(path):
+            spaces, kept = saved["spaces"], saved["settings"]
+            idle = cls._idle(kept | settings)
+            merged = {name: kept[name] for name in kept if name not in idle} | settings
+        if env is not None:
+            env = checked_env(env)
+            for theirs, ours in zip((env.observation_space, env.action_space), spaces, strict=True):
+                if ours is not storage.Unsaved:
+                    check_space(theirs, ours)
+        unsaved = [name for name, value in merged.items() if storage.is_unsaved(value)]
+        for name in ["env"] * (env is None and storage.is_unsaved(spaces)) + unsaved:
+            raise ValueError(f"{name} could not be saved without pickle; pass {name}= to load")
+        agent = cls(NoEnv(*spaces) if env is None else env, **merged)
+        with storage.reading(path):
+            agent._restore(saved)
+        if "seed" in settings:
+            agent.set_random_seed(settings["seed"])
+        return agent

@@ -9,85 +9,106 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_options import _checks as check
-from gym_options._encoding import Floats
-from gym_options.agents.rules.weights import View
-from gym_options.features import FunctionFeatures, StateFunctionFeatures, as_features
+from gym_options._encoding import Floats, encode_one
+from gym_options._states import States, is_finite, unbatched
+from gym_options.agents.core.arrays import Arrays
+from gym_options.agents.rules.weights import FeatureSlots
+from gym_options.features import (
+    Features,
+    FunctionFeatures,
+    StateFunctionFeatures,
+    TableFeatures,
+    as_features,
+)
+
+Reader = Callable[[Floats], Floats]
+"""From weights `[row, j]` to their values `[i, j]` at a batch of observations."""
 
 
 class Inputs:
     """Checks observations before a kernel sees them, and reads weights for batches of them.
 
+    Args:
+        space: the observation space.
+        features: in any form that agents take, or None for a table.
+
     Attributes:
+        states: the numbering, if the kernels get states' numbers; None if they get vectors.
         rows: the number of states or features.
-        n_states: None unless observations are Discrete.
         norm: what step sizes are divided by.
+        in_python: whether `prepare` runs a user's code, so that the env must be stepped.
+        prepare: checks one observation, and returns it as the kernels take it.
     """
 
     def __init__(self, space: gym.Space[Any], features: Any) -> None:
-        self.space = space
-        self.features = None if features is None else as_features(features, space)
-        if self.features is None:
-            check.discrete("observation", space, "; use a linear or a deep agent for other spaces")
-        self.n_states: int | None = None
-        self.first = 0
-        if discrete := isinstance(space, gym.spaces.Discrete):
-            self.n_states, self.first = int(space.n), int(space.start)
-        self.rows: int = self.features.n_features if self.features else self.n_states or 0
-        self.norm = self.features.squared_norm if self.features else 1.0
-        self.in_python = isinstance(self.features, FunctionFeatures | StateFunctionFeatures)
-        self.example: Any = 0 if discrete else np.zeros(1)
-        self.prepare: Callable[[Any], Any] = self._state
-        if self.features is not None and (self.in_python or not discrete):
-            self.prepare = self.features.prepare
+        self.space, self.states = space, None
+        is_table = isinstance(features, TableFeatures) or not callable(features)
+        is_discrete = isinstance(space, gym.spaces.Discrete)
+        if is_finite(space) and (is_table or is_discrete):
+            self.states = None if isinstance(features, FunctionFeatures) else States(space)
+        elif features is None:
+            raise ValueError(
+                "env must have a Discrete observation space, or a Dict, Tuple or MultiDiscrete of "
+                f"such, got {space}; use a linear or a deep agent for other spaces"
+            )
+        numbered = space if is_discrete or not self.states else gym.spaces.Discrete(self.states.n)
+        self.features: Features | None = None
+        self.rows, self.norm, self.in_python = self.states.n if self.states else 0, 1.0, False
+        self.spec: Any = None
+        if features is not None:
+            self.features = found = as_features(features, numbered)
+            self.rows, self.norm = found.n_features, found.squared_norm
+            self.spec, self.room = found.spec, found.room
+            self.in_python = isinstance(found, FunctionFeatures | StateFunctionFeatures)
+        owner: Any = self.states if self.states and not self.in_python else self.features
+        self.prepare: Callable[[Any], Any] = owner.number if owner is self.states else owner.prepare
 
-    def _state(self, observation: Any) -> Any:
-        state = observation - self.first
-        if not 0 <= state < self.n_states:
-            raise ValueError(f"the observation {observation!r} is outside {self.space}")
-        return state
+    @property
+    def example(self) -> Any:
+        """A value of the type that `prepare` returns."""
+        return 0 if self.states else np.zeros(1)
 
-    def view(self, slots: int = 2) -> View | None:
-        """Return room for the features of `slots` states; None for a table."""
-        if self.features is None:
+    def slots(self, arrays: Arrays, name: str, n: int) -> FeatureSlots | None:
+        """Return room in `arrays` for the features of `n` states; None for a table."""
+        if self.spec is None:
             return None
-        shape = slots, self.features.room
-        return View(
-            self.features.spec,
-            np.zeros(shape, np.int64),
-            np.zeros(shape),
-            np.zeros(slots, np.int64),
+        return FeatureSlots(
+            spec=self.spec,
+            indices=arrays.integers(f"{name}.indices", n, self.room, below=self.rows),
+            values=arrays.floats(f"{name}.values", n, self.room),
+            counts=arrays.integers(f"{name}.counts", n, below=self.room + 1),
         )
 
-    def batch(self, observation: Any) -> tuple[Any, bool]:
-        """Return a batch of observations, and whether one was given."""
-        if self.space.shape is None:
-            return [observation], False
-        given = np.asarray(observation)
-        batched = given.shape != self.space.shape
-        if given.shape[batched:] != self.space.shape:
-            raise ValueError(f"observations must have shape {self.space.shape}, got {given.shape}")
-        return given if batched else given[None], batched
+    def n_places(self, slots: int) -> int:
+        """Return how many values a rule's `state` can take."""
+        return self.rows if self.spec is None else slots
 
-    def states(self, observations: Any) -> NDArray[np.int64]:
-        """Return a batch's rows in tables over states; zeros where states have no numbers."""
-        if self.n_states is None:
-            return np.zeros(len(observations), dtype=np.int64)
-        states = observations.astype(np.int64) - self.first
-        if np.count_nonzero(states.view(np.uint64) >= self.n_states):  # Negatives wrap around.
-            raise ValueError(f"the observations {observations} are not all in {self.space}")
-        return np.asarray(states)
+    def batch(self, observations: Any) -> tuple[NDArray[Any], bool]:
+        """Return one observation or a batch as the kernels take a batch, and whether it was one."""
+        if self.states and not self.in_python:
+            states = self.states.numbers(observations)
+            return states.reshape(-1), states.ndim > 0
+        singles, batched = unbatched(self.space, observations)
+        return self.stacked(singles), batched
 
-    def prepared(self, observations: Any) -> NDArray[Any]:
-        """Return a checked batch as the kernels take it."""
-        if self.n_states is None or self.in_python:
-            return np.array([self.prepare(observation) for observation in observations])
-        return self.states(observations)
+    def stacked(self, singles: Any) -> NDArray[Any]:
+        """Return a sequence of single observations as the kernels take a batch."""
+        kind = np.int64 if self.states else np.float64
+        return np.array([self.prepare(observation) for observation in singles], dtype=kind)
 
-    def reader(self, observations: Any) -> Callable[[Floats], Floats]:
-        """Return a function from weights `[row, j]` to their values `[i, j]` for a batch."""
-        if self.features is None:
-            states = self.states(observations)
-            return lambda weights: weights[states]
-        active = [self.features.active(observation) for observation in observations]
+    def rows_of(self, table: NDArray[Any], batch: NDArray[Any]) -> NDArray[Any]:
+        """Return a batch's rows of a table that has one for each state, or one for all."""
+        return table[batch if len(table) > 1 else np.zeros(len(batch), np.int64)]
+
+    def reader(self, batch: NDArray[Any]) -> Reader:
+        """Return the reader of weights at a `batch`."""
+        if self.spec is None:
+            return lambda weights: weights[batch]
+        active = [self.active(x) for x in batch]
         return lambda weights: np.array([values @ weights[indices] for indices, values in active])
+
+    def active(self, prepared: Any) -> tuple[NDArray[np.int64], Floats]:
+        """Return the indices and values of a prepared observation's non-zero features."""
+        indices, values = np.empty(self.room, dtype=np.int64), np.empty(self.room)
+        count = encode_one(self.spec, prepared, indices, values)
+        return indices[:count], values[:count]

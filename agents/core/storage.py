@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 
 from gym_options import features
 from gym_options._files import find_saved, read_header, replacing
+from gym_options.agents.core import migration
+from gym_options.agents.core.numbered_options import NumberedOptions
 from gym_options.options import TabularOptions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        TabularOptions, features.OneHot, features.TableFeatures, features.TileCoding, features.RBF,
-        gym.spaces.Discrete, gym.spaces.Box,
+        TabularOptions, NumberedOptions,
+        features.OneHot, features.TableFeatures, features.TileCoding, features.RBF,
+        spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict,
+        spaces.Tuple,
     )
 }  # fmt: skip
 
@@ -28,19 +34,33 @@ class Unsaved:
     """Stands for a value, such as a Python callable, that only a pickle could hold."""
 
 
+def is_unsaved(value: Any) -> bool:
+    """Whether a loaded value is `Unsaved`, or a list that holds it."""
+    return value is Unsaved or (isinstance(value, list) and any(x is Unsaved for x in value))
+
+
 def _arguments(value: Any) -> dict[str, Any]:
-    if isinstance(value, gym.spaces.Discrete):
+    if isinstance(value, spaces.Discrete):
         return {"n": value.n, "start": value.start}
-    if isinstance(value, gym.spaces.Box):
+    if isinstance(value, spaces.Box):
         return {"low": value.low, "high": value.high, "dtype": str(value.dtype)}
+    if isinstance(value, spaces.MultiDiscrete):
+        return {"nvec": value.nvec, "start": value.start, "dtype": str(value.dtype)}
+    if isinstance(value, spaces.MultiBinary):
+        return {"n": value.n}
+    if isinstance(value, spaces.Dict | spaces.Tuple):
+        return {"spaces": list(value.items() if isinstance(value, spaces.Dict) else value)}
     if isinstance(value, TabularOptions):
         names = "names", "n_states", "first_state", "first_action"
         return {**value.tables._asdict(), **{name: getattr(value, name) for name in names}}
     return dict(value.arguments)
 
 
-def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
-    """Save nested JSON values, arrays and the `_KINDS`. A bare name gets `.npz`."""
+def write(path: Any, lineage: list[str], contents: dict[str, Any]) -> None:
+    """Save nested JSON values, arrays and the `_KINDS`. A bare name gets `.npz`.
+
+    `lineage` names the classes that may load the file.
+    """
     arrays: dict[str, Any] = {}
 
     def encode(value: Any) -> Any:
@@ -52,7 +72,7 @@ def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
         kind = next((c.__name__ for c in type(value).__mro__ if c in _KINDS.values()), None)
         return {"$kind": kind, "arguments": _arguments(value) if kind else None}
 
-    header = {"format": FORMAT_VERSION, "agent": [c.__name__ for c in agent.__mro__], **contents}
+    header = {"format": FORMAT_VERSION, "agent": lineage, **contents}
     text = np.frombuffer(json.dumps(header, default=encode).encode(), np.uint8)
     with (
         replacing(path if Path(path).suffix else f"{path}.npz") as scratch,
@@ -62,14 +82,33 @@ def write(path: Any, agent: type, contents: dict[str, Any]) -> None:
 
 
 def read(path: Any, agent: str) -> dict[str, Any]:
-    """Load what `write` saved for the class named `agent`."""
+    """Load what `write` saved, in this format or an older one, for the class named `agent`."""
     header = read_header(path := find_saved(path), agent, FORMAT_VERSION)
     with np.load(path) as archive:
         arrays = dict(archive)
 
     def decode(value: dict[str, Any]) -> Any:
-        if "$kind" in value:
-            return _KINDS[value["$kind"]](**value["arguments"]) if value["$kind"] else Unsaved
-        return arrays[value["$array"]] if "$array" in value else value
+        if "$kind" not in value:
+            return arrays[value["$array"]] if "$array" in value else value
+        parts = (value["arguments"] or {}).get("spaces", ())
+        if not value["$kind"] or any(map(is_unsaved, parts)):
+            return Unsaved
+        return _KINDS[value["$kind"]](**value["arguments"])
 
-    return dict(json.loads(json.dumps(header), object_hook=decode))
+    with reading(path):
+        saved = dict(json.loads(json.dumps(header), object_hook=decode))
+        saved = migration.from_format_1(saved) if saved["format"] == 1 else saved
+    if agent not in saved["agent"]:
+        raise ValueError(f"{path} was saved by {saved['agent'][0]}, not by {agent}")
+    return saved
+
+
+@contextlib.contextmanager
+def reading(path: Any) -> Iterator[None]:
+    """Report contents of the wrong form as a `ValueError` that names the file."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    except (LookupError, TypeError, AttributeError, AssertionError, OverflowError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}") from error

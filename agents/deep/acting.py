@@ -7,8 +7,9 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_options._jit import inline, kernel
-from gym_options._sampling import Stream, normal, sigmoid, uniform
+from gym_options._choosing import epsilon_greedy, option_ends
+from gym_options._jit import kernel
+from gym_options._sampling import Stream, normal, pick, sigmoid, uniform
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -18,7 +19,6 @@ LEARNED = -1.0
 """The `epsilon` that stands for a learned policy over options."""
 
 
-@inline
 def _gumbel(stream: Stream) -> float:
     """Noise that turns the greatest of some logits into a draw from their softmax."""
     return -math.log(-math.log(1 - uniform(stream)) + 1e-300)
@@ -33,16 +33,12 @@ def terminate(
     deterministic: bool,
     switched: Flags,
 ) -> bool:
-    """Write which options end, and return whether any does. An option past the last means none.
-
-    Deterministically, an option ends at its median duration, when `survival` falls to a half.
-    Ending it only where beta exceeds a half could keep it for ever.
-    """
+    """Write which options end, and return whether any does. An option past the last means none."""
     some = False
     for i in range(len(option)):
         beta = sigmoid(logits[i, option[i]]) if 0 <= option[i] < logits.shape[1] else 1.0
         survival[i] *= 1 - beta
-        switched[i] = not survival[i] > 0.5 if deterministic else uniform(stream) < beta
+        switched[i] = option_ends(beta, survival[i], deterministic, stream)
         if switched[i]:
             survival[i], some = 1.0, True
     return some
@@ -56,22 +52,23 @@ def choose_options(
     switched: Flags,
     stream: Stream,
     deterministic: bool,
+    scratch: NDArray[np.float64],
     option: Ints,
 ) -> None:
     """Replace the options that ended, by the softmax of `scores` or ε-greedily on them.
 
-    `allowed` has a row for each env, or one for all.
+    `allowed` has a row for each env, or one for all. `scratch` has room for a row of scores.
     """
     for i in range(len(option)):
         if not switched[i]:
             continue
-        explores = not deterministic and epsilon != LEARNED and uniform(stream) < epsilon
-        option[i], best = 0, (-math.inf, -math.inf)
-        for o in range(scores.shape[1]):
-            noise = 0.0 if deterministic else _gumbel(stream)
-            score = 0.0 if explores else scores[i, o] + noise * (epsilon == LEARNED)
-            if allowed[i % len(allowed), o] and (score, noise) > best:  # Noise also breaks ties.
-                option[i], best = o, (score, noise)
+        for o in range(len(scratch)):
+            noise = _gumbel(stream) if epsilon == LEARNED and not deterministic else 0.0
+            scratch[o] = scores[i, o] + noise if allowed[i % len(allowed), o] else -math.inf
+        if epsilon == LEARNED or deterministic:
+            option[i] = pick(scratch, stream, True)
+        else:
+            option[i] = epsilon_greedy(scratch, epsilon, stream)
 
 
 @kernel

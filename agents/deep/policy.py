@@ -248,8 +248,9 @@ class OptionCriticPolicy(BasePolicy):
                     check_some_can_start(allowed, switched, observations)
                 scores = to_numpy(network.run_critic(observations, features)[1])
                 allowed = self._everywhere if allowed is None else allowed
+                scratch = np.empty(scores.shape[1])
                 acting.choose_options(
-                    scores, allowed, self._epsilon, switched, stream, deterministic, option
+                    scores, allowed, self._epsilon, switched, stream, deterministic, scratch, option
                 )
         actions = self.choose_actions(to_numpy(policies), option, stream, deterministic)
         return actions, OptionState(option, switched, survival)

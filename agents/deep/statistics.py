@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_options._running import option_statistics
 from gym_options.agents.deep.rollout import Rollout
 
 
@@ -25,10 +26,4 @@ class OptionCounts:
 
     def statistics(self) -> dict[str, Any]:
         """Return the options' starts, mean duration, shares of the steps and rate of ending."""
-        steps = float(self.steps.sum())
-        return {
-            "started": self.choices,
-            "mean_duration": steps / max(self.choices, 1),
-            "usage": self.steps / max(steps, 1),
-            "termination_rate": (self.choices - self.episodes) / max(steps - self.episodes, 1),
-        }
+        return option_statistics(self.steps, self.choices, self.episodes)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lstsq
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent
+from gym_options.agents.core.acting import OptionAgent, options_setting
+from gym_options.agents.core.drivers import Learner
+from gym_options.agents.core.inputs import Reader
+from gym_options.agents.core.settings import features_setting, gamma_setting, policy_setting
 from gym_options.agents.rules import moments
-from gym_options.agents.rules.choices import HUGE
-from gym_options.agents.rules.deciding import TABLE, Actor
+from gym_options.agents.rules.deciding import TABLE, Chooser
+from gym_options.agents.rules.events import HUGE
 from gym_options.options import Models, Option
 
 
@@ -24,51 +27,50 @@ def _solve(A: Floats, b: Floats) -> Floats:
     return np.asarray(lstsq(A, b, cond=1e-12, lapack_driver="gelsy")[0])
 
 
-class _LeastSquares(ActingAgent):
-    rule = staticmethod(moments.accumulate)
-    needs_features = True
-    blocks_by_option = False
+class _LeastSquares(OptionAgent):
+    """Follows `mu`, and keeps the sums of `rules.moments`."""
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        options: Sequence[Option] | None,
-        features: Any,
-        mu: Any = None,
-        *,
-        gamma: float = 0.99,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, features, seed)
-        self._configure(
-            options=self._give(options),
-            features=self.inputs.features,
-            mu=self._table("mu", mu),
-            gamma=gamma,
+    options: Sequence[Option] | None = options_setting(or_actions=True)
+    features: Any = features_setting()
+    mu: Any = policy_setting("the policy over options (default: uniform)")
+    _: KW_ONLY
+    gamma: float = gamma_setting()
+
+    _blocks_by_option = False
+
+    def _set_up(self) -> None:
+        self.options = self._take(self.options, or_actions=True)
+        self.mu = self._policy_table("mu", self.mu)
+        self._followed = self.mu[...]
+
+    def _build(self) -> Learner:
+        blocks, k = self._n_choices if self._blocks_by_option else 1, self._inputs.rows
+        memory = moments.Memory(
+            features=self._inputs.slots(self._arrays, "features", 2),
+            options=self._tables,
+            mu=self._followed,
+            execution=self._execution(),
+            phi_phi=self._arrays.floats("phi_phi", blocks, k, k),
+            phi_next=self._arrays.floats("phi_next", blocks, k, k),
+            phi_reward=self._arrays.floats("phi_reward", blocks, k),
+            scratch=np.zeros(self._n_choices),
+            gamma=self.gamma,
         )
-        self._memory()
+        return Learner(moments.accumulate, memory)
 
-    def _memory(self) -> moments.Memory:
-        blocks, k = self.n_choices if self.blocks_by_option else 1, self.inputs.rows
-        return moments.Memory(
-            self._view(),
-            self.given,
-            self.settings["mu"],
-            self._array("outer", blocks, k, k),
-            self._array("onward", blocks, k, k),
-            self._array("paid", blocks, k),
-            self._now(self.n_choices),
-            self._array("sums", 2),
-            np.zeros(self.n_choices),
-            self.gamma,
-        )
+    def _chooser(self) -> Chooser:
+        return Chooser(TABLE, self._followed)
 
-    def _actor(self) -> Actor:
-        return self._acting_by(self.memory.mu, TABLE)
+    def _fixed_point(self) -> Floats:
+        m = self._memory
+        return _solve((m.phi_phi - m.phi_next).sum(axis=0), m.phi_reward.sum(axis=0))
+
+    def _state_values(self, read: Reader) -> Floats:
+        return read(self._fixed_point())
 
 
 class SMDPLSTD(_LeastSquares):
-    """Follows `mu` (default: uniform) and solves for its state values. `options=None` gives LSTD.
+    """Follows `mu` and solves for its state values. `options=None` gives LSTD.
 
     Memory is quadratic in the features.
     """
@@ -76,8 +78,7 @@ class SMDPLSTD(_LeastSquares):
     @property
     def weights(self) -> Floats:
         """theta = A^-1 b, with A = sum phi (phi - gamma^k phi')^T and b = sum phi R."""
-        m = self.memory
-        return _solve(m.outer[0] - m.onward[0], m.paid[0])
+        return self._fixed_point()
 
 
 class LOEM(_LeastSquares):
@@ -86,18 +87,25 @@ class LOEM(_LeastSquares):
     Memory is quadratic in the features, for each option.
     """
 
-    blocks_by_option = True
+    _blocks_by_option = True
 
     def model(self, option: int | None = None) -> Models:
-        """Return b and F of one option, or of following `mu` for one option."""
-        m = self.memory
+        """Fit a model.
+
+        Args:
+            option: an option's index, or None for following `mu` for one option.
+
+        Returns:
+            Its b and F.
+        """
+        m = self._memory
         blocks = (
             slice(None)
             if option is None
             else [check.integer("option", option, 0, self.n_choices - 1)]
         )
-        outer, onward, paid = (sums[blocks].sum(axis=0) for sums in (m.outer, m.onward, m.paid))
-        fit = _solve(outer, np.column_stack([paid, onward]))
+        phi_phi, *outcomes = (x[blocks].sum(axis=0) for x in (m.phi_phi, m.phi_reward, m.phi_next))
+        fit = _solve(phi_phi, np.column_stack(outcomes))
         return Models(fit[:, 0], fit[:, 1:].T)
 
     def plan(
@@ -105,8 +113,14 @@ class LOEM(_LeastSquares):
     ) -> Floats:
         """Return the theta where theta . phi = b . phi + theta . F phi, by repeating that backup.
 
-        With a batch of `observations`, plan for control: back up the best option that can start at
-        each, and fit theta to those values.
+        Args:
+            observations: a batch at which to plan for control: to back up the best option that can
+                start at each, and fit theta to those values. None evaluates `mu`.
+            tol: stop once no weight changes by more.
+            max_iterations: raise if that takes more backups.
+
+        Returns:
+            theta.
         """
         fit: NDArray[Any]
         if observations is None:
@@ -118,15 +132,15 @@ class LOEM(_LeastSquares):
                 F.T[None],
             )
         else:
-            batch = self.inputs.batch(observations)[0]
-            phi = self.inputs.reader(batch)(np.eye(self.inputs.rows))
+            batch = self._inputs.batch(observations)[0]
+            phi = self._inputs.reader(batch)(np.eye(self._inputs.rows))
             models = [self.model(o) for o in range(self.n_choices)]
-            fit, allowed = np.linalg.pinv(phi), self._allowed(batch).T
+            fit, allowed = np.linalg.pinv(phi), self._allowed(observations, batch).T
             rewards, onward = (
                 np.array([phi @ b for b, _ in models]),
                 np.array([phi @ F.T for _, F in models]),
             )
-        theta, change = np.zeros(self.inputs.rows), np.inf
+        theta, change = np.zeros(self._inputs.rows), np.inf
         for _ in range(check.integer("max_iterations", max_iterations)):
             theta, old = (
                 fit @ np.where(allowed, rewards + onward @ theta, -np.inf).max(axis=0),

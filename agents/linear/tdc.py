@@ -2,74 +2,78 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
-import gymnasium as gym
-
-from gym_options import _checks as check
-from gym_options.agents.core.td import TDAgent
+from gym_options.agents.core.acting import OptionAgent, options_setting
+from gym_options.agents.core.drivers import Learner
+from gym_options.agents.core.settings import features_setting, flag, number, policy_setting
+from gym_options.agents.core.td_agent import TDAgent, trace_setting
 from gym_options.options import Option
 
 
-class SMDPTDC(TDAgent):
-    """SMDP-TDC. It controls (Greedy-GQ), or given `mu`, predicts that policy's state values.
+class _GradientTD(TDAgent):
+    """Controls (Greedy-GQ) or, given the setting that `_target` names, predicts its state values."""
 
-    Args:
-        features: `Features`, a table `[s, k]` or a callable of the observation.
-        mu, behaviour: the policy over options to evaluate, and the one to follow (default: `mu`).
-            Each is `[s, o]`, an option for each state, or one row for all states.
-        learning_rate, correction_rate: the step sizes of theta and of w, in units of 1 / |phi|^2.
-        decay_steps: both are divided by `1 + steps / decay_steps`.
-        trace_decay: lambda, for each decision.
-        on_policy: in control, back up the next option in place of the greedy one.
-    """
+    _: KW_ONLY
+    behaviour: Any = policy_setting(
+        "in prediction, the policy to follow (default: the evaluated one)"
+    )
+    learning_rate: float = number(0.2, "the step size of θ, in units of 1 / |φ|².")
+    correction_rate: float = number(0.01, "the step size of w, in the same units.")
+    trace_decay: float = trace_setting()
+    epsilon: float = number(0.05, "in control, the chance of a random choice.", high=1)
+    on_policy: bool = flag(False, "in control, back up the next choice in place of the greedy one.")
 
-    needs_features = True
+    _target = ""
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        options: Sequence[Option] | None,
-        features: Any,
-        *,
-        mu: Any = None,
-        behaviour: Any = None,
-        learning_rate: float = 0.2,
-        correction_rate: float = 0.01,
-        decay_steps: float | None = None,
-        trace_decay: float = 0.0,
-        epsilon: float = 0.05,
-        on_policy: bool = False,
-        gamma: float = 0.99,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, features, seed)
-        options = self._give(options)
-        if mu is not None:
-            self._predicts("the target policy", mu, behaviour)
-        elif behaviour is not None:
+    @classmethod
+    def _idle(cls, settings: Mapping[str, Any]) -> dict[str, str]:
+        if settings.get(cls._target) is None:
+            return {}
+        return dict.fromkeys(["epsilon", "on_policy"], f"in the prediction of {cls._target}")
+
+    def _set_up_policies(self) -> None:
+        if (target := getattr(self, self._target)) is not None:
+            target, self.behaviour = self._predicts("the target policy", target, self.behaviour)
+            setattr(self, self._target, target)
+        elif self.behaviour is not None:
             raise ValueError("behaviour needs a policy to evaluate; control is epsilon-greedy")
-        self._configure(
-            options=options,
-            features=self.inputs.features,
-            mu=self._target,
-            behaviour=self._behaviour,
-            learning_rate=check.number("learning_rate", learning_rate, 0),
-            correction_rate=check.number("correction_rate", correction_rate, 0),
-            decay_steps=decay_steps,
-            trace_decay=trace_decay,
-            epsilon=epsilon,
-            on_policy=bool(on_policy),
-            gamma=gamma,
+
+    def _build(self) -> Learner:
+        return self._smdp_learner(
+            trace_decay=self.trace_decay,
+            correction_rate=self.correction_rate,
+            epsilon=self.epsilon,
+            on_policy=self.on_policy,
         )
-        self._memory()
 
 
-class TDC(SMDPTDC):
-    """TDC: `SMDPTDC` on the primitive actions, with `policy` as the one to evaluate."""
+class SMDPTDC(_GradientTD, OptionAgent):
+    """SMDP-TDC. It controls (Greedy-GQ) or, given `mu`, predicts that policy's state values."""
 
-    def __init__(
-        self, env: gym.Env[Any, Any] | str, features: Any, *, policy: Any = None, **settings: Any
-    ) -> None:
-        super().__init__(env, features=features, **{"mu": policy, **settings, "options": None})
+    options: Sequence[Option] | None = options_setting(or_actions=True)
+    features: Any = features_setting()
+    _: KW_ONLY
+    mu: Any = policy_setting("a policy over options to evaluate")
+
+    _target = "mu"
+
+    def _set_up(self) -> None:
+        self.options = self._take(self.options, or_actions=True)
+        self._set_up_policies()
+
+
+class TDC(_GradientTD):
+    """TDC. It controls (Greedy-GQ) or, given `policy`, predicts that policy's state values."""
+
+    features: Any = features_setting()
+    _: KW_ONLY
+    policy: Any = policy_setting("a policy to evaluate")
+
+    _target = "policy"
+
+    def _set_up(self) -> None:
+        self._choose_among(None)
+        self._set_up_policies()

@@ -1,5 +1,5 @@
-"""Learning rules, each one kernel: `respond(memory, observation, reward, event, stream)`.
+"""Learning rules, each one function: `rule(memory, observation, reward, event, stream)`.
 
-It learns from the step that led to `observation` and returns the next action, or `DIVERGED`.
-`memory` is a named tuple of the rule's arrays and settings.
+It learns from the step that led to `observation`, and returns the next action. `memory` is a named
+tuple of the rule's arrays and settings. `equations.py` has the formulas that the rules share.
 """

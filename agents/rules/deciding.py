@@ -8,78 +8,83 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_options._choosing import epsilon_greedy, option_ends
 from gym_options._encoding import Floats, Ints
-from gym_options._jit import inline, kernel
-from gym_options._sampling import Stream, pick, sigmoid, softmax, uniform
-from gym_options.agents.rules.choices import bar_given, epsilon_greedy, greatest
-from gym_options.agents.rules.weights import look, row_of, value, values
+from gym_options._jit import Kernel
+from gym_options._sampling import Stream, pick, softmax
+from gym_options.agents.rules.execution import mask_unavailable, termination_of
+from gym_options.agents.rules.option_weights import beta_of, locate_seen, policy_of
+from gym_options.agents.rules.weights import locate, row_of, values
 
 GREEDY, SOFTMAX, TABLE = range(3)
-"""What `Actor.chooser` holds: weights of values, weights of logits, or probabilities by state."""
+
+
+class Chooser(NamedTuple):
+    """A policy over options. By `kind`, `weights` give values, logits or each state's probabilities."""
+
+    kind: int
+    weights: Floats
+    epsilon: float = 0.0
 
 
 class Actor(NamedTuple):
-    """Where `termination` or `policy` has no columns, the `given` options stand in."""
+    """What `predict` reads.
 
-    phi: Any
+    Attributes:
+        given: `OptionTables`, or None for the primitive actions.
+        learned: `OptionWeights` or None. Their terminations take the place of the given ones, and
+            their policies serve if none are given.
+        scores, pi: scratch, with an entry for each option and for each action.
+    """
+
+    features: Any
+    chooser: Chooser
     given: Any
-    chooser: Floats
-    kind: int
-    epsilon: float
-    termination: Floats
-    bias: Floats
-    policy: Floats
+    learned: Any
     scores: Floats
     pi: Floats
 
 
-@inline
-def _beta(actor: Actor, given: Any, observation: Any, x: int, option: int) -> float:
-    if actor.termination.shape[1]:
-        return sigmoid(value(actor.phi, actor.termination, x, option) + actor.bias[option])
-    if given is None:
-        return 1.0
-    return float(row_of(given.termination, observation)[option])
+def _seen(learned: Any, observation: Any, state: int) -> int:
+    if learned is None:
+        return state
+    return int(locate_seen(learned.narrowing, observation, state, 0))
 
 
-@inline
-def _choose(actor: Actor, observation: Any, x: int, deterministic: bool, stream: Stream) -> int:
-    scores = actor.scores
-    if actor.kind == TABLE:
+def _beta(given: Any, learned: Any, observation: Any, seen: int, option: int) -> float:
+    if learned is None:
+        return termination_of(given, observation, option)
+    return beta_of(learned, seen, option)
+
+
+def _choose(actor: Actor, observation: Any, state: int, deterministic: bool, stream: Stream) -> int:
+    chooser, scores = actor.chooser, actor.scores
+    if chooser.kind == TABLE:
         for o in range(len(scores)):
-            scores[o] = math.log(row_of(actor.chooser, observation)[o])
+            scores[o] = np.log(row_of(chooser.weights, observation)[o])
     else:
-        values(actor.phi, actor.chooser, x, 0, scores)
-    bar_given(actor.given, observation, scores, -math.inf)
-    if deterministic:
-        return pick(scores, stream, True)
-    if actor.kind == GREEDY:
-        top, place = greatest(scores)
-        return epsilon_greedy(scores, top, place, actor.epsilon, stream)
-    softmax(scores, scores)
-    return pick(scores, stream, False)
+        values(actor.features, chooser.weights, state, scores)
+    mask_unavailable(actor.given, observation, scores, -math.inf)
+    if chooser.kind == GREEDY and not deterministic:
+        return epsilon_greedy(scores, chooser.epsilon, stream)
+    if not deterministic:
+        softmax(scores, scores)
+    return pick(scores, stream, deterministic)
 
 
-@inline
-def _act(
-    actor: Actor,
-    given: Any,
-    observation: Any,
-    x: int,
-    option: int,
-    deterministic: bool,
-    stream: Stream,
-) -> int:
+def _write_policy(
+    given: Any, learned: Any, observation: Any, seen: int, option: int, pi: Floats
+) -> None:
     if given is not None:
-        return pick(row_of(given.policy, observation)[option], stream, deterministic)
-    if not actor.policy.shape[1]:
-        return option
-    values(actor.phi, actor.policy, x, option * len(actor.pi), actor.pi)
-    softmax(actor.pi, actor.pi)
-    return pick(actor.pi, stream, deterministic)
+        values(None, row_of(given.policy, observation), option, pi)
+    elif learned is not None:
+        policy_of(learned, seen, option, pi)
+    else:
+        for a in range(len(pi)):
+            pi[a] = a == option
 
 
-@kernel
+@Kernel
 def decide(
     actor: Actor,
     observations: Any,
@@ -91,14 +96,18 @@ def decide(
     action: Ints,
 ) -> None:
     """Take a call-and-return step at each observation. `switched` comes set for new episodes."""
+    given, learned = actor.given, actor.learned
     for i in range(len(observations)):
-        x = look(actor.phi, observations[i], 0)
+        state = locate(actor.features, observations[i], 0)
+        seen = _seen(learned, observations[i], state)
         if not switched[i] and 0 <= option[i] < len(actor.scores):
-            beta = _beta(actor, actor.given, observations[i], x, option[i])
+            beta = _beta(given, learned, observations[i], seen, option[i])
             survival[i] *= 1 - beta
-            switched[i] = survival[i] <= 0.5 if deterministic else uniform(stream) < beta
+            switched[i] = option_ends(beta, survival[i], deterministic, stream)
         else:
             switched[i] = True
         if switched[i]:
-            option[i], survival[i] = _choose(actor, observations[i], x, deterministic, stream), 1.0
-        action[i] = _act(actor, actor.given, observations[i], x, option[i], deterministic, stream)
+            option[i] = _choose(actor, observations[i], state, deterministic, stream)
+            survival[i] = 1.0
+        _write_policy(given, learned, observations[i], seen, option[i], actor.pi)
+        action[i] = pick(actor.pi, stream, deterministic)

@@ -1,64 +1,59 @@
-"""The sums behind SMDP-LSTD and linear option expectation models."""
+"""The sums behind SMDP-LSTD and linear option expectation models.
+
+For each option that runs k steps from φ to φ' and collects R:
+
+    phi_phi += φ φᵀ        phi_next += γ^k φ φ'ᵀ        phi_reward += R φ
+"""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from gym_options._encoding import Floats, Ints
-from gym_options._jit import inline
+from gym_options._encoding import Floats
 from gym_options._sampling import Stream
-from gym_options.agents.rules.choices import (
-    DIVERGED,
-    HUGE,
-    OPTION,
-    START,
-    STEP,
-    TERMINATED,
-    X,
-    act,
-    draw_option,
-    ends,
-    gather,
-    start,
-)
-from gym_options.agents.rules.weights import look
+from gym_options.agents.rules.events import START, STEP, TERMINATED
+from gym_options.agents.rules.execution import Execution, act, collect, draw_option, ends, start
+from gym_options.agents.rules.weights import FeatureSlots, locate
 
 
 class Memory(NamedTuple):
-    phi: Any
-    given: Any
+    """Each sum has a block for each option, or one block for all."""
+
+    features: Any
+    options: Any
     mu: Floats
-    outer: Floats
-    """Sums of phi phi^T, for each option or in one block for all."""
-    onward: Floats
-    """Sums of gamma^k phi phi'^T."""
-    paid: Floats
-    """Sums of R phi."""
-    now: Ints
-    sums: Floats
-    scores: Floats
+    execution: Execution
+    phi_phi: Floats
+    phi_next: Floats
+    phi_reward: Floats
+    scratch: Floats
     gamma: float
 
 
-@inline
+def _add_outer(features: FeatureSlots, sums: Floats, left: int, right: int, scale: float) -> None:
+    """sums += scale φ(left) φ(right)ᵀ"""
+    for k in range(features.counts[left]):
+        row, weight = features.indices[left, k], features.values[left, k] * scale
+        for j in range(features.counts[right]):
+            sums[row, features.indices[right, j]] += weight * features.values[right, j]
+
+
 def accumulate(m: Memory, observation: Any, reward: float, event: int, stream: Stream) -> int:
-    """Follow mu, and add each finished option to the sums."""
+    """Follow μ, and add each finished option to the sums."""
+    now, features = m.execution.now[0], m.features
     if event != START:
-        if not abs(reward) < HUGE:
-            return DIVERGED
-        gather(m.sums, reward, m.gamma)
-    if event != STEP or ends(m.given, observation, m.now[OPTION], stream):
-        view, last, block = m.phi, m.now[X], m.now[OPTION] % len(m.paid)
-        x = look(view, observation, last)
-        for k in range(0 if event == START else view.counts[last]):
-            i, phi = view.indices[last, k], view.values[last, k]
-            m.paid[block, i] += phi * m.sums[0]
-            for j in range(view.counts[last]):
-                m.outer[block, i, view.indices[last, j]] += phi * view.values[last, j]
-            for j in range(0 if event == TERMINATED else view.counts[x]):
-                m.onward[block, i, view.indices[x, j]] += phi * m.sums[1] * view.values[x, j]
+        collect(now, reward, m.gamma)
+    if event != STEP or ends(m.options, observation, now.option, stream):
+        state, began = locate(features, observation, now.state), now.state
+        if event != START:
+            block = now.option % len(m.phi_reward)
+            _add_outer(features, m.phi_phi[block], began, began, 1.0)
+            if event != TERMINATED:
+                _add_outer(features, m.phi_next[block], began, state, now.discount)
+            for k in range(features.counts[began]):
+                row, phi = features.indices[began, k], features.values[began, k]
+                m.phi_reward[block, row] += phi * now.reward
         if event >= TERMINATED:
             return 0
-        m.now[X], m.sums[0], m.sums[1] = x, 0.0, 1.0
-        start(m.now, draw_option(m.given, m.mu, observation, m.scores, stream))
-    return act(m.given, observation, m.now, stream)
+        start(now, draw_option(m.options, m.mu, observation, m.scratch, stream), state)
+    return act(m.options, m.execution, observation, stream)

@@ -1,11 +1,12 @@
-"""SMDP-TDC(lambda), for control and for prediction.
+"""SMDP-TDC(λ), for control and for prediction.
 
-An option runs k steps from phi to phi' and collects R; delta = R + gamma^k theta.phi' - theta.phi.
+An option runs k steps from φ to φ' and collects R.
 
-    theta += alpha rho (delta e - gamma^k (1 - lambda) (e.w) phi')
-    w     += alpha_w (rho delta e - (phi.w) phi)
+    δ  = R + γ^k θ·φ' - θ·φ
+    θ += α ρ (δ e - γ^k (1 - λ) (e·w) φ')
+    w += α_w (ρ δ e - (φ·w) φ)
 
-With lambda = 0, e is phi. Primitive options give TDC; alpha_w = 0 gives TD, Sarsa and Q-learning.
+With λ = 0, e is φ. Primitive options give TDC; α_w = 0 gives TD, Sarsa and Q-learning.
 """
 
 from __future__ import annotations
@@ -13,147 +14,152 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from gym_options._encoding import Floats, Ints
-from gym_options._jit import inline
+from gym_options._choosing import best_of, epsilon_greedy_given
+from gym_options._encoding import Floats
 from gym_options._sampling import Stream
-from gym_options.agents.rules.choices import (
-    DIVERGED,
-    HUGE,
-    OPTION,
-    START,
-    STEP,
-    TERMINATED,
-    X,
+from gym_options.agents.rules import traces
+from gym_options.agents.rules.equations import decayed, discount_after, td_target
+from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
+from gym_options.agents.rules.execution import (
+    Execution,
     act,
-    bar_given,
-    decayed,
+    collect,
     draw_option,
     ends,
-    epsilon_greedy,
-    gather,
-    greatest,
-    greet,
-    lift,
-    raise_level,
+    mask_unavailable,
     start,
 )
-from gym_options.agents.rules.weights import (
-    add,
-    fade,
-    look,
-    mark,
-    traced_add,
-    traced_value,
-    value,
-    values,
-)
+from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
+from gym_options.agents.rules.weights import add, locate, value, values
+
+
+class Rates(NamedTuple):
+    """α and α_w over |φ|², the inverse of `decay_steps`, and λ."""
+
+    learning: float
+    correction: float
+    decay: float
+    trace_decay: float
 
 
 class Memory(NamedTuple):
-    phi: Any
-    given: Any
-    trace: Any
-    optimism: Any
+    """`target` and `behaviour` are policies over options, and None in control."""
+
+    features: Any
+    options: Any
+    execution: Execution
     theta: Floats
     w: Floats
-    now: Ints
-    sums: Floats
-    """The running option's R, gamma^k and rho."""
-    scores: Floats
+    trace: Any
+    optimism: Any
     target: Any
     behaviour: Any
+    scratch: Floats
+    rates: Rates
     gamma: float
-    rate: float
-    correction_rate: float
-    decay: float
-    trace_decay: float
     epsilon: float
     on_policy: bool
 
 
-@inline
-def _update(
-    m: Memory, column: int, x: int, next_column: int, later: float, discount: float, rho: float
-) -> bool:
-    last = m.now[X]
-    delta = m.sums[0] + discount * later - value(m.phi, m.theta, last, column)
-    if not abs(delta) < HUGE:
-        return False
-    rate = decayed(m.rate, m.now, m.decay)
-    mark(m.phi, m.trace, last, column, m.theta.shape[1])
-    traced_add(m.phi, m.trace, m.theta, last, column, rate * rho * delta)
-    if m.correction_rate:
-        ahead, here = (
-            traced_value(m.phi, m.trace, m.w, last, column),
-            value(m.phi, m.w, last, column),
-        )
-        add(m.phi, m.theta, x, next_column, -rate * rho * discount * (1 - m.trace_decay) * ahead)
-        rate = decayed(m.correction_rate, m.now, m.decay)
-        traced_add(m.phi, m.trace, m.w, last, column, rate * rho * delta)
-        add(m.phi, m.w, last, column, -rate * here)
-    return True
+class Transition(NamedTuple):
+    """From the weights at (`state`, `column`) to those at (`next_state`, `next_column`)."""
+
+    state: int
+    column: int
+    reward: float
+    discount: float
+    next_state: int
+    next_column: int
+    next_value: float
+    ratio: float
 
 
-@inline
+def _update(m: Memory, t: Transition) -> None:
+    features, trace, steps = m.features, m.trace, m.execution.now[0].steps
+    target = td_target(t.reward, t.discount, t.next_value)
+    delta = bounded(target - value(features, m.theta, t.state, t.column))
+    alpha = decayed(m.rates.learning, steps, m.rates.decay)
+    traces.accumulate(features, trace, t.state, t.column, m.theta.shape[1])
+    traces.add_along(features, trace, m.theta, t.state, t.column, alpha * t.ratio * delta)
+    if m.rates.correction:
+        e_w = traces.dot(features, trace, m.w, t.state, t.column)
+        phi_w = value(features, m.w, t.state, t.column)
+        correction = -alpha * t.ratio * t.discount * (1 - m.rates.trace_decay) * e_w
+        add(features, m.theta, t.next_state, t.next_column, correction)
+        alpha_w = decayed(m.rates.correction, steps, m.rates.decay)
+        traces.add_along(features, trace, m.w, t.state, t.column, alpha_w * t.ratio * delta)
+        add(features, m.w, t.state, t.column, -alpha_w * phi_w)
+
+
 def control(m: Memory, observation: Any, reward: float, event: int, stream: Stream) -> int:
-    """Learn Q(s, o) with a column of weights for each option, acting epsilon-greedily.
+    """Learn Q(s, o) with a column of weights for each option, acting ε-greedily.
 
-    phi' belongs to the greedy option (Greedy-GQ, with traces cut on exploring) or, on-policy, to
-    the next one. At a time limit it belongs to the running option, if that goes on.
+    φ' belongs to the greedy option (Greedy-GQ, with traces cut on exploring) or, on-policy, to the
+    next one. At a time limit it belongs to the running option, if that goes on.
     """
-    ended = True
+    now, q, ended = m.execution.now[0], m.scratch, True
     if event != START:
-        gather(m.sums, reward, m.gamma)
-        lift(m.optimism, m.theta, raise_level(m.optimism, reward))
-        ended = ends(m.given, observation, m.now[OPTION], stream)
+        collect(now, reward, m.gamma)
+        raise_visited(m.optimism, m.theta, note_reward(m.optimism, reward, m.gamma))
+        ended = ends(m.options, observation, now.option, stream)
     if ended or event != STEP:
-        x, running = look(m.phi, observation, m.now[X]), m.now[OPTION]
+        state = locate(m.features, observation, now.state)
         if event != TERMINATED:
-            greet(m.optimism, x, m.theta, m.theta[:, :0])
-        values(m.phi, m.theta, x, 0, m.scores)
-        kept = m.scores[running]
-        bar_given(m.given, observation, m.scores, -math.inf)
-        top, place = greatest(m.scores)
-        option = backed = epsilon_greedy(m.scores, top, place, m.epsilon, stream)
-        if not m.on_policy and m.scores[option] < top:
-            backed = epsilon_greedy(m.scores, top, place, 0.0, stream)
+            raise_state(m.theta, state, first_visit(m.optimism, state))
+        values(m.features, m.theta, state, q)
+        q_running = q[now.option]
+        mask_unavailable(m.options, observation, q, -math.inf)
+        best = best_of(q)
+        option = backed_up = epsilon_greedy_given(best, q, m.epsilon, stream)
+        if not m.on_policy and q[option] < best.value:
+            backed_up = epsilon_greedy_given(best, q, 0.0, stream)
         if event != START:
-            later = m.scores[backed] if ended else kept
-            discount = 0.0 if event == TERMINATED else m.sums[1]
-            if not _update(
-                m,
-                running,
-                x,
-                backed if ended else running,
-                later if discount else 0.0,
-                discount,
-                1.0,
-            ):
-                return DIVERGED
-        fade(m.trace, m.sums[1] * m.trace_decay * (event == STEP and option == backed))
+            discount = discount_after(event, now.discount)
+            transition = Transition(
+                state=now.state,
+                column=now.option,
+                reward=now.reward,
+                discount=discount,
+                next_state=state,
+                next_column=backed_up if ended else now.option,
+                next_value=(q[backed_up] if ended else q_running) if discount else 0.0,
+                ratio=1.0,
+            )
+            _update(m, transition)
+        goes_on = event == STEP and option == backed_up
+        traces.decay(m.trace, now.discount * m.rates.trace_decay * goes_on)
         if event >= TERMINATED:
             return 0
-        m.now[X], m.sums[0], m.sums[1] = x, 0.0, 1.0
-        start(m.now, option)
-    return act(m.given, observation, m.now, stream)
+        start(now, option, state)
+    return act(m.options, m.execution, observation, stream)
 
 
-@inline
 def prediction(m: Memory, observation: Any, reward: float, event: int, stream: Stream) -> int:
-    """Learn V(s) of `target` in one column, choosing options by `behaviour`; rho is their ratio."""
+    """Learn V(s) of `target` in one column, choosing options by `behaviour`; ρ is their ratio."""
+    now, mu = m.execution.now[0], m.scratch
     if event != START:
-        gather(m.sums, reward, m.gamma)
-    if event != STEP or ends(m.given, observation, m.now[OPTION], stream):
-        x, rho = look(m.phi, observation, m.now[X]), m.sums[2]
-        discount = 0.0 if event == TERMINATED else m.sums[1]
-        if event != START and not _update(m, 0, x, 0, value(m.phi, m.theta, x, 0), discount, rho):
-            return DIVERGED
-        fade(m.trace, rho * discount * m.trace_decay * (event == STEP))
+        collect(now, reward, m.gamma)
+    if event != STEP or ends(m.options, observation, now.option, stream):
+        state = locate(m.features, observation, now.state)
+        discount = discount_after(event, now.discount)
+        if event != START:
+            transition = Transition(
+                state=now.state,
+                column=0,
+                reward=now.reward,
+                discount=discount,
+                next_state=state,
+                next_column=0,
+                next_value=value(m.features, m.theta, state, 0),
+                ratio=now.ratio,
+            )
+            _update(m, transition)
+        traces.decay(m.trace, now.ratio * discount * m.rates.trace_decay * (event == STEP))
         if event >= TERMINATED:
             return 0
-        option = draw_option(m.given, m.behaviour, observation, m.scores, stream)
-        chance = m.scores[option]
-        draw_option(m.given, m.target, observation, m.scores, stream)
-        m.now[X], m.sums[0], m.sums[1], m.sums[2] = x, 0.0, 1.0, m.scores[option] / chance
-        start(m.now, option)
-    return act(m.given, observation, m.now, stream)
+        option = draw_option(m.options, m.behaviour, observation, mu, stream)
+        behaviour_probability = mu[option]
+        draw_option(m.options, m.target, observation, mu, stream)
+        now.ratio = mu[option] / behaviour_probability
+        start(now, option, state)
+    return act(m.options, m.execution, observation, stream)

@@ -1,7 +1,7 @@
 """Tabular agents."""
 
+from gym_options.agents.tabular.actor_critics import ActorCritic, TabularOptionCritic
 from gym_options.agents.tabular.control import IntraOptionQLearning, QLearning, Sarsa, SMDPQLearning
-from gym_options.agents.tabular.option_critic import ActorCritic, TabularOptionCritic
 from gym_options.agents.tabular.prediction import (
     TD,
     AugmentedTD,

@@ -3,58 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import KW_ONLY
 
-import gymnasium as gym
 import numpy as np
 
-from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.td import TDAgent, inverse
+from gym_options.agents.core.acting import OptionAgent, options_setting
+from gym_options.agents.core.drivers import Learner
+from gym_options.agents.core.settings import flag, inverse, number
+from gym_options.agents.core.td_agent import TDAgent, trace_setting
 from gym_options.agents.rules import intra_option
 from gym_options.options import Option
 
 
 class _ValueLearning(TDAgent):
-    """Epsilon-greedy control.
+    """ε-greedy control."""
 
-    Args:
-        decay_steps: the step size is `learning_rate / (1 + steps / decay_steps)`.
-        trace_decay: lambda, for each decision.
-        optimistic: values start at the best reward seen so far, and rise with it.
-        initial_value: is added to where values start.
-    """
+    _: KW_ONLY
+    learning_rate: float = number(0.3, "the step size.", high=1)
+    epsilon: float = number(0.005, "the chance of a random choice.", high=1)
+    optimistic: bool = flag(True, "values start at a level that follows the best reward so far.")
+    initial_value: float = number(0.0, "is added to where values start.", -np.inf, fixed=True)
 
     PRESETS = {"thesis": {"learning_rate": 0.5, "epsilon": 0.01, "optimistic": False}}
-    FIXED = ("initial_value",)
-    tables_only = False
-
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        options: Sequence[Option] | None = None,
-        *,
-        learning_rate: float = 0.3,
-        epsilon: float = 0.005,
-        gamma: float = 0.99,
-        decay_steps: float | None = None,
-        trace_decay: float = 0.0,
-        optimistic: bool = True,
-        initial_value: float = 0.0,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, None, seed)
-        self._configure(
-            options=self._give(options, self.tables_only),
-            learning_rate=check.number("learning_rate", learning_rate, 0, 1),
-            epsilon=epsilon,
-            gamma=gamma,
-            decay_steps=decay_steps,
-            trace_decay=trace_decay,
-            optimistic=bool(optimistic),
-            initial_value=check.number("initial_value", initial_value),
-        )
-        self._memory()
 
     @property
     def q_values(self) -> Floats:
@@ -62,58 +33,77 @@ class _ValueLearning(TDAgent):
         return self.weights
 
 
-class QLearning(_ValueLearning):
-    """Q-learning (Watkins's Q(lambda) with `trace_decay`)."""
+class _WithTraces(_ValueLearning):
+    """Control by the SMDP rule."""
 
-    def __init__(self, env: gym.Env[Any, Any] | str, **settings: Any) -> None:
-        settings.pop("options", None)  # A saved agent's settings have it.
-        super().__init__(env, None, **settings)
+    _: KW_ONLY
+    trace_decay: float = trace_setting()
 
+    _on_policy = False
 
-class Sarsa(QLearning):
-    """Sarsa(lambda)."""
+    def _set_up(self) -> None:
+        self._choose_among(None)
 
-    on_policy = True
-
-
-class SMDPQLearning(_ValueLearning):
-    """Q-learning that updates an option when it ends, towards R + gamma^k max Q (thesis 3.4)."""
-
-    def __init__(
-        self, env: gym.Env[Any, Any] | str, options: Sequence[Option], **settings: Any
-    ) -> None:
-        super().__init__(env, [] if options is None else options, **settings)
+    def _build(self) -> Learner:
+        return self._smdp_learner(
+            trace_decay=self.trace_decay,
+            epsilon=self.epsilon,
+            on_policy=self._on_policy,
+            optimistic=self.optimistic,
+            initial_value=self.initial_value,
+        )
 
 
-class IntraOptionQLearning(SMDPQLearning):
+class QLearning(_WithTraces):
+    """Q-learning (Watkins's Q(λ) with `trace_decay`)."""
+
+
+class Sarsa(_WithTraces):
+    """Sarsa(λ)."""
+
+    _on_policy = True
+
+
+class SMDPQLearning(_WithTraces, OptionAgent):
+    """Q-learning that updates an option when it ends, towards R + γ^k max Q (thesis 3.4)."""
+
+    options: Sequence[Option] = options_setting()
+
+    def _set_up(self) -> None:
+        self.options = self._take(self.options)
+
+
+class IntraOptionQLearning(_ValueLearning, OptionAgent):
     """Q-learning that updates, at each step, every option that could have taken its action."""
 
-    rule = staticmethod(intra_option.q_learning)
-    tables_only = True
+    options: Sequence[Option] = options_setting(markov=True)
 
-    def _memory(self) -> Any:
-        assert self.given is not None
-        check.choice("trace_decay", self.trace_decay, [0])
-        by_action, n = self.given.policy.transpose(0, 2, 1).copy(), self.n_choices
-        return intra_option.QMemory(
-            self.given,
-            self._optimism(self.optimistic),
-            by_action,
-            self._array("q", self.inputs.rows, n, fill=self.initial_value),
-            self._array("q_u", self.inputs.rows, by_action.shape[1] * n, fill=self.initial_value),
-            self._now(n),
-            np.zeros(n),
-            self.gamma,
-            self.learning_rate,
-            inverse(self.decay_steps),
-            self.epsilon,
+    def _set_up(self) -> None:
+        self.options = self._take(self.options, tables_only=True)
+
+    def _build(self) -> Learner:
+        assert self._tables is not None
+        rows, n, fill = self._inputs.rows, self._n_choices, self.initial_value
+        memory = intra_option.Memory(
+            options=self._tables,
+            by_action=self._tables.policy.transpose(0, 2, 1).copy(),
+            execution=self._execution(),
+            q=self._arrays.floats("q", rows, n, fill=fill),
+            q_u=self._arrays.floats("q_u", rows, self._n_actions * n, fill=fill),
+            optimism=self._optimism(self.optimistic),
+            scratch=np.zeros(n),
+            learning_rate=self.learning_rate,
+            decay=inverse(self.decay_steps),
+            gamma=self.gamma,
+            epsilon=self.epsilon,
         )
+        return Learner(intra_option.q_learning, memory)
 
     @property
     def _weights(self) -> Floats:
-        return np.asarray(self.memory.q)
+        return np.asarray(self._memory.q)
 
     def _assign(self, weights: Floats) -> None:
         """Q(s, o) is a mean of the values by action, so each of those gets it."""
         super()._assign(weights)
-        self.memory.q_u[...] = np.tile(weights, self.memory.q_u.shape[1] // self.n_choices)
+        self._memory.q_u[...] = np.tile(weights, self._n_actions)

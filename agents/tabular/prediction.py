@@ -3,174 +3,167 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
-from gym_options.agents.core.acting import ActingAgent
-from gym_options.agents.core.td import TDAgent, inverse
-from gym_options.agents.rules import intra_option
-from gym_options.agents.rules.deciding import TABLE, Actor
+from gym_options.agents.core.acting import OptionAgent, options_setting
+from gym_options.agents.core.drivers import Learner
+from gym_options.agents.core.given_options import GivenOptions
+from gym_options.agents.core.inputs import Reader
+from gym_options.agents.core.settings import (
+    decay_setting,
+    features_setting,
+    gamma_setting,
+    inverse,
+    number,
+    policy_setting,
+    setting,
+)
+from gym_options.agents.core.td_agent import TDAgent, trace_setting
+from gym_options.agents.rules import option_models, option_values
+from gym_options.agents.rules.deciding import TABLE, Chooser
 from gym_options.options import Models, Option
 
 STEPS_PER_WEIGHT = 2000
 """By default, a predictor's step size halves after this many steps for each of its weights."""
+_BY_WEIGHTS = f"None is {STEPS_PER_WEIGHT} for each weight."
 
 
 class TD(TDAgent):
-    """TD(lambda) for the state values of `policy` (default: uniform), following `behaviour`.
+    """TD(λ) for the state values of a policy, on- or off-policy."""
 
-    A policy is `[s, a]`, an action for each state, or one row for all states.
-    """
+    policy: Any = policy_setting("the one to evaluate (default: uniform)")
+    features: Any = features_setting(required=False)
+    _: KW_ONLY
+    behaviour: Any = policy_setting("the policy to follow (default: `policy`)")
+    trace_decay: float = trace_setting()
+    decay_steps: float | None = decay_setting(_BY_WEIGHTS)
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        policy: Any = None,
-        features: Any = None,
-        *,
-        behaviour: Any = None,
-        trace_decay: float = 0.0,
-        learning_rate: float = 0.1,
-        decay_steps: float | None = None,
-        gamma: float = 0.99,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, features, seed)
-        self._give(None)
-        self._predicts("policy", policy, behaviour)
-        self._configure(
-            policy=self._target,
-            behaviour=self._behaviour,
-            features=self.inputs.features,
-            trace_decay=trace_decay,
-            learning_rate=check.number("learning_rate", learning_rate, 0),
-            decay_steps=STEPS_PER_WEIGHT * self.inputs.rows if decay_steps is None else decay_steps,
-            gamma=gamma,
+    def _computed_defaults(self) -> dict[str, Any]:
+        return {"decay_steps": STEPS_PER_WEIGHT * self._inputs.rows}
+
+    def _set_up(self) -> None:
+        self._choose_among(None)
+        self.policy, self.behaviour = self._predicts("policy", self.policy, self.behaviour)
+
+    def _build(self) -> Learner:
+        return self._smdp_learner(trace_decay=self.trace_decay)
+
+
+class _OptionValueTD(OptionAgent):
+    """n-step TD for Q(s, o)."""
+
+    options: Sequence[Option] = options_setting(markov=True)
+    mu: Any = policy_setting("the policy over options (default: uniform)")
+    features: Any = features_setting(required=False)
+    _: KW_ONLY
+    n_steps: int = setting(1, "rewards in a target.", lambda x, n: check.integer(x, n, 1, 10_000))
+    learning_rate: float = number(0.1, "the step size, with features in units of 1 / |φ|².")
+    decay_steps: float | None = decay_setting(_BY_WEIGHTS)
+    gamma: float = gamma_setting()
+
+    _expected = False
+
+    def _computed_defaults(self) -> dict[str, Any]:
+        return {"decay_steps": STEPS_PER_WEIGHT * self._inputs.rows * self._n_choices}
+
+    def _set_up(self) -> None:
+        self.options = self._take(self.options, tables_only=True)
+        self.mu = self._policy_table("mu", self.mu)
+        self._followed = self.mu[...]
+
+    def _build(self) -> Learner:
+        arrays, inputs, n, slots = self._arrays, self._inputs, self._n_choices, self.n_steps + 1
+        limits = {"state": inputs.n_places(slots), "option": n}
+        memory = option_values.Memory(
+            features=inputs.slots(arrays, "features", slots),
+            options=self._tables,
+            mu=self._followed,
+            execution=self._execution(slots),
+            q=arrays.floats("q", inputs.rows, n),
+            queue=arrays.records("queue", option_values.QUEUED, self.n_steps, below=limits),
+            queued=arrays.integers("queued", 1, below=self.n_steps + 1),
+            scratch=np.zeros(n),
+            learning_rate=self.learning_rate / inputs.norm,
+            decay=inverse(self.decay_steps),
+            gamma=self.gamma,
+            expected=self._expected,
         )
-        self._memory()
+        return Learner(option_values.n_step_td, memory)
 
+    def _chooser(self) -> Chooser:
+        return Chooser(TABLE, self._followed)
 
-class AugmentedTD(ActingAgent):
-    """`n_steps`-step TD for Q(s, o) under `mu`, by default uniform (5.14, 5.15)."""
-
-    rule = staticmethod(intra_option.pair_td)
-    expected = False
-
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        options: Sequence[Option],
-        mu: Any = None,
-        features: Any = None,
-        *,
-        n_steps: int = 1,
-        learning_rate: float = 0.1,
-        decay_steps: float | None = None,
-        gamma: float = 0.99,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, features, seed)
-        options = self._give([] if options is None else options, tables_only=True)
-        default = STEPS_PER_WEIGHT * self.inputs.rows * self.n_choices
-        self._configure(
-            options=options,
-            mu=self._table("mu", mu),
-            features=self.inputs.features,
-            n_steps=check.integer("n_steps", n_steps, 1, 10_000),
-            learning_rate=check.number("learning_rate", learning_rate, 0),
-            decay_steps=default if decay_steps is None else decay_steps,
-            gamma=gamma,
-        )
-        self._memory()
-
-    def _memory(self) -> intra_option.PairMemory:
-        c, n = self.settings, self.n_choices
-        return intra_option.PairMemory(
-            self._view(c["n_steps"] + 1),
-            self.given,
-            c["mu"],
-            self._array("q", self.inputs.rows, n),
-            self._now(n),
-            self._array("queue", c["n_steps"] + 1, 2, dtype=np.int64),
-            self._array("rewards", c["n_steps"]),
-            np.zeros(n),
-            self.gamma,
-            c["learning_rate"] / self.inputs.norm,
-            inverse(c["decay_steps"]),
-            self.expected,
-        )
-
-    def _actor(self) -> Actor:
-        return self._acting_by(self.memory.mu, TABLE)
+    def _option_values(self, read: Reader) -> Floats:
+        return read(self._memory.q)
 
     @property
     def q_values(self) -> Floats:
         """A copy of `q[s, o]`, or with features of the weights `[k, o]`."""
-        return np.array(self.memory.q)
+        return np.array(self._memory.q)
 
 
-class IntraOptionTD(AugmentedTD):
-    """The same, bootstrapping from U(s', o), the mean over terminations and next options (5.16)."""
-
-    expected = True
+class AugmentedTD(_OptionValueTD):
+    """n-step TD for Q(s, o) under `mu`, bootstrapping from the option that runs next (5.14, 5.15)."""
 
 
-class IntraOptionModelLearning(ActingAgent):
-    """Learns all options' models at once while following the flat `behaviour` (default: uniform).
+class IntraOptionTD(_OptionValueTD):
+    """n-step TD for Q(s, o) under `mu`, bootstrapping from the mean over terminations, U (5.16)."""
 
-    The step size at the n-th visit of a state is n ** -`power`.
-    """
+    _expected = True
 
-    rule = staticmethod(intra_option.model_td)
 
-    def __init__(
-        self,
-        env: gym.Env[Any, Any] | str,
-        options: Sequence[Option],
-        behaviour: Any = None,
-        *,
-        power: float = 0.7,
-        gamma: float = 0.99,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__(env, None, seed)
-        options = self._give([] if options is None else options, tables_only=True)
-        self._modelled, self.given = self.given, None
-        self._give(None)
-        behaviour = self._table("behaviour", behaviour)
-        if len(missed := np.argwhere(options.policy.any(axis=1) & (behaviour == 0))):
+class IntraOptionModelLearning(OptionAgent):
+    """Learns all options' models at once, while following a flat behaviour."""
+
+    options: Sequence[Option] = options_setting(markov=True)
+    behaviour: Any = policy_setting("the policy over actions to follow (default: uniform)")
+    _: KW_ONLY
+    power: float = number(0.7, "the step size at a state's n-th visit is n ** -power.", high=1)
+    gamma: float = gamma_setting()
+
+    def _set_up(self) -> None:
+        self._choose_among(None)
+        self._modelled = GivenOptions(
+            self.options, self.env, self._inputs, self._cut(), tables_only=True
+        )
+        self.options = self._modelled.options
+        self.behaviour = self._policy_table("behaviour", self.behaviour)
+        self._followed = self.behaviour[...]
+        needed = self._modelled.tables.policy.any(axis=1)
+        if len(missed := np.argwhere(needed & (self.behaviour == 0))):
             raise ValueError(
                 f"behaviour never takes an option's action {missed[0, 1]} in state {missed[0, 0]}"
             )
-        self._configure(
-            options=options,
-            behaviour=behaviour,
-            power=check.number("power", power, 0, 1),
-            gamma=gamma,
-        )
-        self._memory()
 
-    def _memory(self) -> intra_option.ModelMemory:
-        c, n = self.settings, self.inputs.rows
-        models, visits = (
-            self._array("models", n, len(c["options"]), n + 1),
-            self._array("visits", n, dtype=np.int64),
+    def _build(self) -> Learner:
+        n = self._inputs.rows
+        memory = option_models.Memory(
+            options=self._modelled.tables,
+            behaviour=self._followed,
+            execution=self._execution(),
+            models=self._arrays.floats("models", n, self._modelled.n, n + 1),
+            visits=self._arrays.integers("visits", n),
+            gamma=self.gamma,
+            power=self.power,
         )
-        return intra_option.ModelMemory(
-            self._modelled, c["behaviour"], models, visits, self._now(1), self.gamma, c["power"]
-        )
+        return Learner(option_models.model_learning, memory)
 
-    def _actor(self) -> Actor:
-        return self._acting_by(self.memory.behaviour, TABLE)
+    def _advance(self, steps: int, episodes: int) -> None:
+        self._modelled.check_unchanged()
+        super()._advance(steps, episodes)
+
+    def _chooser(self) -> Chooser:
+        return Chooser(TABLE, self._followed)
 
     @property
     def models(self) -> Models:
         """A copy of the models, as `planning.option_models` returns them."""
         from scipy.sparse import csr_array
 
-        models = self.memory.models
+        models = self._memory.models
         return Models(models[..., -1].copy(), [csr_array(F[:, :-1]) for F in models.swapaxes(0, 1)])

@@ -20,15 +20,15 @@ from gym_options.envs.errands_model import (
     unfinished_states,
 )
 from gym_options.envs.finite import FixedModelEnv
-from gym_options.envs.grid_model import checked_rules
 from gym_options.envs.grid_observations import OBSERVERS
+from gym_options.envs.grid_settings import GridSettings
 from gym_options.envs.layout import MAPS, Cell, Layout, Legend, MapSource, read_layout
 
 if TYPE_CHECKING:
     from gym_options.envs.rendering.viewer import Viewer
 
 
-class Errands(FixedModelEnv):
+class Errands(GridSettings, FixedModelEnv):
     """A walk to whichever of a few landmarks is wanted.
 
     ## Actions
@@ -62,6 +62,12 @@ class Errands(FixedModelEnv):
         mdp: the model, whose states `state_of` numbers.
     """
 
+    landmarks: tuple[Cell, ...] = check.set_once()
+    landmark_positions: tuple[int, ...] = check.set_once()
+    episodic: bool = check.set_once()
+    route: tuple[int, ...] | None = check.set_once()
+    n_tasks: int = check.set_once()
+
     def __init__(
         self,
         layout: MapSource = MAPS / "four_rooms.txt",
@@ -77,7 +83,7 @@ class Errands(FixedModelEnv):
         legend: Legend | None = None,
         render_mode: str | None = None,
     ) -> None:
-        self.rules = checked_rules(slip, slip_prob, goal_reward, step_reward, wall_reward)
+        self._set_rules(slip, slip_prob, goal_reward, step_reward, wall_reward)
         self.obs_type = check.choice("obs_type", obs_type, OBSERVERS)
         self.layout = read_layout(layout, legend)
         self.landmark_positions = _landmark_positions(self.layout, landmarks)
@@ -87,7 +93,7 @@ class Errands(FixedModelEnv):
         self._tasks = self._plan_tasks()
         self.n_tasks = len(self._tasks.wanted)
         self._n_positions = len(self.layout.cells)
-        self._set_model(errands_mdp(self.layout, self.rules, self._tasks))
+        self.mdp = errands_mdp(self.layout, self.rules, self._tasks)
 
         self._observer = OBSERVERS[obs_type](self.layout)
         self.observation_space = gym.spaces.Dict(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium as gym
 import numpy as np
@@ -14,28 +14,59 @@ from gym_options.envs.base import ViewedEnv
 from gym_options.mdp import FiniteMDP, Outcome
 
 
+def _refuse(*arguments: Any) -> NoReturn:
+    raise ValueError("P is a read-only view of the env's `mdp`; assign another FiniteMDP to that")
+
+
+class _ReadOnlyDict(dict[int, Any]):
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)  # A copy can be edited.
+
+
+class _ReadOnlyList(list[Outcome]):
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = _refuse
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+
 class FiniteEnv(ViewedEnv):
     """The model of an env, its toy-text tables, and quick draws from it.
 
     Attributes:
-        mdp: the model.
         state: the current state of the model; None before the first reset.
     """
 
     metadata = {"render_modes": ["human", "rgb_array", "ansi"], "render_fps": 8}
     state: int | None = None
 
-    def _set_model(self, mdp: FiniteMDP) -> None:
-        self.mdp = mdp
+    @property
+    def mdp(self) -> FiniteMDP:
+        """The model. Assign another of the same size, and the env follows that."""
+        return self._mdp
+
+    @mdp.setter
+    def mdp(self, mdp: FiniteMDP) -> None:
+        old = vars(self).get("_mdp", mdp)
+        sizes = old.n_states, old.n_actions
+        if not isinstance(mdp, FiniteMDP) or (mdp.n_states, mdp.n_actions) != sizes:
+            raise ValueError(f"mdp must be a FiniteMDP of the same size as {old}, got {mdp!r}")
+        self._mdp = mdp
         self._rows: dict[Any, dict[int, tuple[list[float], list[Outcome]]]] = {}
-        self._table: dict[int, dict[int, list[Outcome]]] | None = None
+        self._table: dict[int, dict[int, list[Outcome]]] = {}
 
     @property
     def P(self) -> dict[int, dict[int, list[Outcome]]]:
         """Toy-text's table: `P[s][a]` lists (probability, next state, reward, terminated)."""
-        if self._table is None:
-            states, actions = range(self.mdp.n_states), range(self.mdp.n_actions)
-            self._table = {s: {a: self.mdp.outcomes(s, a) for a in actions} for s in states}
+        if not isinstance(self._table, _ReadOnlyDict):
+            mdp, actions = self.mdp, range(self.mdp.n_actions)
+            self._table = _ReadOnlyDict(
+                (s, _ReadOnlyDict((a, _ReadOnlyList(mdp.outcomes(s, a))) for a in actions))
+                for s in range(mdp.n_states)
+            )
         return self._table
 
     @property

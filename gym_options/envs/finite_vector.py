@@ -37,21 +37,21 @@ class FixedModelVector(NativeVectorEnv):
         **settings: Any,
     ) -> None:
         env = self.single(**settings)
-        super().__init__(env, finite_dynamics, num_envs, max_episode_steps, autoreset_mode)
-        self.world = finite_dynamics.finite_world([env.mdp], np.zeros(self.num_envs))
+        super().__init__(env, finite_dynamics.STATES, num_envs, max_episode_steps, autoreset_mode)
+        self._world = finite_dynamics.finite_world(env.mdp, self.num_envs)
 
     def _prepare(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         if options:
             self._starts = self.env.starts_for(options)
 
     def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
-        self.world.state[mask] = self.np_random.choice(self._starts, mask.sum())
+        self._world.state[mask] = self.np_random.choice(self._starts, mask.sum())
 
     def _observations(self) -> Any:
-        return self.env.observe(self.world.state)
+        return self.env.observe(self._world.state)
 
     def _frame(self, i: int) -> Any:
-        state = int(self.world.state[i])
+        state = int(self._world.state[i])
         if self.env.option_viewer is None:
             return self.env.as_text(state)
         return self.env.option_viewer.still(*self.env.scene(state), self._elapsed[i])

@@ -31,6 +31,13 @@ class FloorPlan:
         start: the middle of the start cell.
     """
 
+    width: int = check.set_once()
+    height: int = check.set_once()
+    goal: NDArray[np.bool_] = check.set_once()
+    colour: NDArray[np.int64] = check.set_once()
+    walls: NDArray[np.bool_] = check.set_once()
+    start: tuple[float, float] = check.set_once()
+
     def __init__(self, source: MapSource) -> None:
         marks_used = COLOURS + COLOURS.lower() + "Ss*+|-#"
         lines = read_header(map_lines(source), set(marks_used), walls="+|-#").body
@@ -72,7 +79,9 @@ class FloorPlan:
         )
         sides = blocked[:-1:2, 1::2], blocked[2::2, 1::2], blocked[1::2, :-1:2], blocked[1::2, 2::2]
         self.walls = np.stack(sides, axis=2)
-        self.start: tuple[float, float] = tuple((np.argwhere(cells == "S")[0] + 0.5).tolist())
+        self.start = tuple((np.argwhere(cells == "S")[0] + 0.5).tolist())
+        for array in self.goal, self.colour, self.walls:
+            check.frozen(array)
 
     def pose(self, start: Any) -> tuple[float, float, int]:
         """Check a start (x, y, radians); return it with the heading in turns of 30 degrees."""

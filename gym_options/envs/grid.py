@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options.envs.base import reset_options
 from gym_options.envs.finite import FiniteEnv
-from gym_options.envs.grid_model import checked_rules, grid_mdp
+from gym_options.envs.grid_model import grid_mdp
 from gym_options.envs.grid_observations import OBSERVERS
+from gym_options.envs.grid_settings import GridSettings
 from gym_options.envs.layout import MAPS, Cell, Legend, MapSource, read_layout
 from gym_options.mdp import FiniteMDP
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 Goals = Cell | Sequence[Cell]
 
 
-class GridWorld(FiniteEnv):
+class GridWorld(GridSettings, FiniteEnv):
     """A walk on a map of walls and floor.
 
     ## Actions
@@ -52,6 +53,9 @@ class GridWorld(FiniteEnv):
     - `reset(options={"goal": cell, "start": cell})`: the goal stays until it is set again.
     """
 
+    move_goal_after: int | None = check.set_once()
+    goal_choices: Sequence[Cell] | None = check.set_once()
+
     def __init__(
         self,
         layout: MapSource = MAPS / "two_rooms.txt",
@@ -67,7 +71,7 @@ class GridWorld(FiniteEnv):
         render_mode: str | None = None,
         legend: Legend | None = None,
     ) -> None:
-        self.rules = checked_rules(slip, slip_prob, goal_reward, step_reward, wall_reward)
+        self._set_rules(slip, slip_prob, goal_reward, step_reward, wall_reward)
         self.obs_type = check.choice("obs_type", obs_type, OBSERVERS)
         self.layout = read_layout(layout, legend)
         if goal is None and not self.layout.goals:
@@ -78,7 +82,7 @@ class GridWorld(FiniteEnv):
         self.action_space = gym.spaces.Discrete(4)
 
         self._set_goals(self.layout.goals if goal is None else self._states(goal, "goal"))
-        self.move_goal_after = move_goal_after
+        self.move_goal_after, self.goal_choices = move_goal_after, goal_choices
         self.episodes = 0
         """Episodes begun so far."""
         self._later_goal: int | None = None
@@ -111,8 +115,12 @@ class GridWorld(FiniteEnv):
         return choices
 
     def _set_goals(self, goals: tuple[int, ...]) -> None:
-        self._set_model(self.model_with(goals))
-        self.goal_states = goals
+        self.mdp, self._goals = self.model_with(goals), goals
+
+    @property
+    def goal_states(self) -> tuple[int, ...]:
+        """The states of the goals. `reset(options={"goal": cell})` changes them."""
+        return self._goals
 
     def model_with(self, goals: tuple[int, ...]) -> FiniteMDP:
         """Return this grid's model with other goal states."""
@@ -125,7 +133,7 @@ class GridWorld(FiniteEnv):
 
     def observe(self, state: Any, goals: tuple[int, ...] | None = None) -> Any:
         """Return the observation of a state, or of each in an array."""
-        return self._observer(state, self.goal_states if goals is None else goals)
+        return self._observer(state, self._goals if goals is None else goals)
 
     def observer(self) -> Callable[[int], Any]:
         """Return `observe` for the present goals, as a function that does not hold the env."""
@@ -143,10 +151,14 @@ class GridWorld(FiniteEnv):
         goals = self.np_random.choice(self._choices, n).tolist() if n else [self._later_goal]
         return max(int(self._moves_at) - self.episodes, 0), goals
 
+    def evolve(self) -> float:
+        """Move the goal if that is due; return how many episodes can begin before it moves."""
+        self._move_goal_if_due(self.episodes)
+        return math.inf if (move := self.pending_move()) is None else move[0]
+
     def count_episodes(self, n: int) -> None:
-        """Count episodes that began elsewhere, in a compiled loop, and move the goal when due."""
+        """Count `n` episodes that began in a compiled loop."""
         self.episodes += n
-        self._move_goal_if_due(self.episodes - 1)
 
     def _move_goal_if_due(self, episodes_before: int) -> None:
         if episodes_before >= self._moves_at and (move := self.pending_move()):
@@ -162,8 +174,8 @@ class GridWorld(FiniteEnv):
         if progress.get("grid") == self._identity and self._moves_at < math.inf:
             if progress["goal"] is not None:
                 self._later_goal = check.choice("the saved goal", progress["goal"], self._choices)
-            self.episodes = 0
-            self.count_episodes(progress["episodes"])
+            self.episodes = check.integer("the saved episodes", progress["episodes"], 0)
+            self._move_goal_if_due(self.episodes - 1)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

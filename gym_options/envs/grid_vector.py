@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from gym_options.envs import finite_dynamics
+from gym_options.envs import moving_goals
 from gym_options.envs.grid import FourRooms, GridWorld, HallwayGrid
 from gym_options.envs.vector import NativeVectorEnv
 
@@ -28,7 +28,7 @@ class GridWorldVector(NativeVectorEnv):
         **settings: Any,
     ) -> None:
         grid = self.grid(**settings)
-        super().__init__(grid, finite_dynamics, num_envs, max_episode_steps, autoreset_mode)
+        super().__init__(grid, moving_goals.DYNAMICS, num_envs, max_episode_steps, autoreset_mode)
 
     def _prepare(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         if "goal" in options and not mask.all():
@@ -36,30 +36,30 @@ class GridWorldVector(NativeVectorEnv):
         if options:
             self.env.reset(options=options)
         if self._stream is None:
-            self.world, self._goals = finite_dynamics.grid_world(self.env, self.num_envs)
+            self._world, self._goals = moving_goals.grid_world(self.env, self.num_envs)
             return
-        self.world.episodes[mask & (self._elapsed == 0)] -= 1  # No step was taken: not an episode.
+        self._world.episodes[mask & (self._elapsed == 0)] -= 1  # No step was taken: not an episode.
         if "goal" in options:
-            old = self.world
-            self.world, self._goals = finite_dynamics.grid_world(self.env, self.num_envs)
-            self.world.episodes[:] = old.episodes
-            self.world.later_model[(old.model > 0) | (old.later_model == 0)] = 0
+            old = self._world
+            self._world, self._goals = moving_goals.grid_world(self.env, self.num_envs)
+            self._world.episodes[:] = old.episodes
+            self._world.later_model[(old.model > 0) | (old.later_model == 0)] = 0
 
     def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         if "start" in options:
-            self.world.state[mask] = self.env.state
+            self._world.state[mask] = self.env.state
 
     def _observations(self) -> NDArray[Any]:
-        state = self.world.state
+        state = self._world.state
         observations = self.env.observe(state.copy(), self._goals[0])
         if self.env.obs_type == "pixels":
-            for model in np.unique(self.world.model[self.world.model > 0]):
-                moved = self.world.model == model
+            for model in np.unique(self._world.model[self._world.model > 0]):
+                moved = self._world.model == model
                 observations[moved] = self.env.observe(state[moved], self._goals[model])
         return np.asarray(observations)
 
     def _frame(self, i: int) -> Any:
-        state, goals = self.world.state[i], self._goals[self.world.model[i]]
+        state, goals = self._world.state[i], self._goals[self._world.model[i]]
         if self.env.option_viewer is None:
             return self.env.as_text(state, goals)
         return self.env.option_viewer.still(self.env.layout.cell(state), goals, self._elapsed[i])

@@ -9,7 +9,6 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options import _checks as check
-from gym_options._jit import entry_point
 from gym_options._sampling import new_stream
 from gym_options.envs import robot_dynamics
 from gym_options.envs.base import ViewedEnv, reset_options
@@ -44,6 +43,9 @@ class ColoredRooms(ViewedEnv):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 12}
+    plan: FloorPlan = check.set_once()
+    noise: float = check.set_once()
+    continuing: bool = check.set_once()
 
     def __init__(
         self,
@@ -58,13 +60,14 @@ class ColoredRooms(ViewedEnv):
         high = np.array([plan.width, plan.height, 2 * math.pi, 1, 1, 1, 1], dtype=np.float32)
         self.observation_space = gym.spaces.Box(np.zeros_like(high), high)
         self.action_space = gym.spaces.Discrete(3)
-        self._world, self._stream = self.new_world(), new_stream(0)
+        self._world = robot_dynamics.robot_world(plan, self.noise, self.continuing)
+        self._stream = new_stream(0)
         self._actions: dict[int, int] = {}
         self._set_render_mode(render_mode)
         self._bind()
 
     def _bind(self) -> None:
-        self._move = entry_point(robot_dynamics.move_one, self._world, 0, self._stream)
+        self._move = robot_dynamics.move_one.entry_point(self._world, 0, self._stream)
         self._state = self._world.state[0]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -76,7 +79,7 @@ class ColoredRooms(ViewedEnv):
 
     def new_world(self, copies: int = 1) -> robot_dynamics.RobotWorld:
         """Return the arrays of `copies` such robots."""
-        return robot_dynamics.robot_world(self.plan, self.noise, self.continuing, copies)
+        return self._world._replace(state=np.zeros((copies, 7), dtype=np.float32))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""Compiled dynamics of the robot. See `finite_dynamics` for the three kernels' contract."""
+"""Compiled dynamics of the robot. `dynamics.Dynamics` has the functions' contract."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_options._jit import accessor, inline, kernel
+from gym_options._jit import Kernel, accessor, kernel
 from gym_options._sampling import Stream, below
 from gym_options.envs.floor_plan import FloorPlan
 
@@ -34,14 +34,13 @@ class RobotWorld(NamedTuple):
     continuing: bool
 
 
-def robot_world(plan: FloorPlan, noise: float, continuing: bool, copies: int = 1) -> RobotWorld:
-    """Lay out a plan for the kernels."""
+def robot_world(plan: FloorPlan, noise: float, continuing: bool) -> RobotWorld:
+    """Lay out a plan, with one robot, for the kernels."""
     cells = plan.walls @ [1, 2, 4, 8] + 16 * plan.colour + _GOAL * plan.goal
-    state = np.zeros((copies, 7), dtype=np.float32)
+    state = np.zeros((1, 7), dtype=np.float32)
     return RobotWorld(np.ascontiguousarray(cells, np.uint8), state, *plan.start, noise, continuing)
 
 
-@inline
 def _put(world: RobotWorld, i: int, x: float, y: float) -> bool:
     """Place the robot; return whether that is in the goal."""
     state = world.state[i]
@@ -52,14 +51,12 @@ def _put(world: RobotWorld, i: int, x: float, y: float) -> bool:
     return bool(cell & _GOAL)
 
 
-@inline
 def begin(world: RobotWorld, i: int, stream: Stream) -> None:
     """Go home, facing east."""
     _put(world, i, world.home_x, world.home_y)
     world.state[i, 2] = 0
 
 
-@inline
 def _slide(
     cells: NDArray[np.uint8], x: float, y: float, dx: float, dy: float
 ) -> tuple[float, float]:
@@ -69,10 +66,10 @@ def _slide(
     next_x, next_y = (column + east - x) / dx if dx else 2.0, (row + north - y) / dy if dy else 2.0
     while min(next_x, next_y) < 1:
         if next_x < next_y:
-            wall = cells[column, row] >> east & 1
+            wall = int(cells[column, row]) >> east & 1
             column, next_x = column + (2 * east - 1) * (1 - wall), next_x + wall + 1 / abs(dx)
         else:
-            wall = cells[column, row] >> (2 + north) & 1
+            wall = int(cells[column, row]) >> (2 + north) & 1
             row, next_y = row + (2 * north - 1) * (1 - wall), next_y + wall + 1 / abs(dy)
     x, y = (
         min(max(x + dx, column + GAP), column + 1 - GAP),
@@ -81,7 +78,6 @@ def _slide(
     return x, y
 
 
-@inline
 def move(world: RobotWorld, i: int, action: int, stream: Stream) -> tuple[float, bool]:
     """Go forward (0), or turn left (1) or right (2)."""
     state = world.state[i]
@@ -106,6 +102,12 @@ def observe(world: RobotWorld, i: int) -> Any:
     return world.state[i]
 
 
+def holds_state(world: RobotWorld) -> bool:
+    """Whether every robot is on the floor, with one of the headings."""
+    poses, limits = world.state[:, :3], (*world.cells.shape, 11.4 * TURN)
+    return bool(((poses >= 0) & (poses < limits)).all())
+
+
 @kernel
 def place(world: RobotWorld, i: int, x: float, y: float, heading: int) -> None:
     """Put a robot at a checked pose."""
@@ -113,7 +115,7 @@ def place(world: RobotWorld, i: int, x: float, y: float, heading: int) -> None:
     world.state[i, 2] = heading * TURN
 
 
-@kernel
+@Kernel
 def move_one(world: RobotWorld, action: int, stream: Stream) -> tuple[float, bool]:
     """`move`, for calls from Python."""
     return move(world, 0, action, stream)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from gym_options.envs import robot_dynamics
+from gym_options.envs.known_dynamics import ROBOT
 from gym_options.envs.robot import ColoredRooms
 from gym_options.envs.vector import NativeVectorEnv
 
@@ -27,21 +27,21 @@ class ColoredRoomsVector(NativeVectorEnv):
         **settings: Any,
     ) -> None:
         robot = ColoredRooms(**settings)
-        super().__init__(robot, robot_dynamics, num_envs, max_episode_steps, autoreset_mode)
-        self.world = robot.new_world(self.num_envs)
+        super().__init__(robot, ROBOT, num_envs, max_episode_steps, autoreset_mode)
+        self._world = robot.new_world(self.num_envs)
 
     def _prepare(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
         if options:
             self._start = self.env.reset(options=options)[0]
 
     def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
-        self.world.state[mask] = self._start
+        self._world.state[mask] = self._start
 
     def _observations(self) -> NDArray[Any]:
-        return np.array(self.world.state)
+        return np.array(self._world.state)
 
     def _frame(self, i: int) -> Any:
         assert self.env.option_viewer is not None
         return self.env.option_viewer.still(
-            self.world.state[i, :3].tolist(), None, self._elapsed[i]
+            self._world.state[i, :3].tolist(), None, self._elapsed[i]
         )

@@ -48,9 +48,11 @@ class TMaze(FixedModelEnv):
             observations. Place 0 has the cue, `length` is the junction, and the two arms follow.
     """
 
+    length: int = check.set_once()
+
     def __init__(self, length: int = 20, render_mode: str | None = None) -> None:
         self.length = check.integer("length", length, 1, MAX_LENGTH)
-        self._set_model(_model(self.length))
+        self.mdp = _model(self.length)
         self._seen = [0, 1] + [CORRIDOR] * 2 * (self.length - 1) + [JUNCTION] * 6
         self._seen_array = np.array(self._seen)
         self.observation_space = gym.spaces.Discrete(4)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._jit import slot, specialise
 from gym_options._sampling import Stream, new_stream
-from gym_options.envs.base import ViewedEnv
+from gym_options.envs.dynamics import Dynamics
 
 MAX_ENVS = 2**24
 
@@ -25,6 +24,7 @@ def _step_all(
     world: Any,
     stream: Stream,
     actions: NDArray[np.int64],
+    first_action: int,
     n_actions: int,
     limit: int,
     elapsed: NDArray[np.int64],
@@ -35,7 +35,7 @@ def _step_all(
     """Step each env, or restart it if `elapsed` is -1. Refuse a batch with an invalid action."""
     invalid = False
     for i in range(len(actions)):
-        invalid |= bool(np.uint64(actions[i]) >= np.uint64(n_actions))
+        invalid |= bool(np.uint64(actions[i] - first_action) >= np.uint64(n_actions))
     if invalid:
         return False
     for i in range(len(actions)):
@@ -56,6 +56,12 @@ def _begin_some(world: Any, stream: Stream, mask: NDArray[np.bool_]) -> None:
             begin(world, i, stream)
 
 
+def _row(batch: Any, i: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: _row(part, i) for key, part in batch.items()}
+    return tuple(_row(part, i) for part in batch) if isinstance(batch, tuple) else batch[i].copy()
+
+
 class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     """Many copies of `env`, stepped by one compiled loop.
 
@@ -63,12 +69,13 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     copies. `render` returns one frame for each copy; a window shows the first.
     """
 
-    world: Any
+    num_envs: int = check.set_once()
+    _world: Any
 
     def __init__(
         self,
-        env: ViewedEnv,
-        dynamics: ModuleType,
+        env: gym.Env[Any, Any],
+        dynamics: Dynamics,
         num_envs: int,
         max_episode_steps: int | None,
         autoreset_mode: AutoresetMode | str,
@@ -88,14 +95,15 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             check.fits_in_memory("num_envs", n, *(part.shape or ()), itemsize=4)
         self.observation_space = batch_space(env.observation_space, n)
         self.action_space = batch_space(env.action_space, n)
-        self._n_actions = int(env.action_space.n)
+        actions = check.discrete("action", env.action_space)
+        self._first_action, self._n_actions = int(actions.start), int(actions.n)
         self._elapsed = np.zeros(n, dtype=np.int64)
         self._stream: Stream | None = None
-        self._step_all = specialise(_step_all, begin=dynamics.begin, move=dynamics.move)
-        self._begin_some = specialise(_begin_some, begin=dynamics.begin)
+        self._step_all: Any = specialise(_step_all, begin=dynamics.begin, move=dynamics.move)
+        self._begin_some: Any = specialise(_begin_some, begin=dynamics.begin)
 
     def _prepare(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
-        """Check reset's options, and make `world` ready for the copies in `mask` to restart."""
+        """Check reset's options, and make `_world` ready for the copies in `mask` to restart."""
         raise NotImplementedError
 
     def _place(self, options: dict[str, Any], mask: NDArray[np.bool_]) -> None:
@@ -109,18 +117,18 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     def _final_observations(self, ended: NDArray[np.bool_]) -> NDArray[Any]:
         """Return an array whose entry `i` is the observation of copy `i`, as Gymnasium's is."""
         batch = self._observations()
-        if not isinstance(batch, dict):
+        if not isinstance(batch, dict | tuple):
             return np.asarray(batch)
         final = np.full(self.num_envs, None)
         for i in np.flatnonzero(ended).tolist():
-            final[i] = {key: values[i].copy() for key, values in batch.items()}
+            final[i] = _row(batch, i)
         return final
 
     def _frame(self, i: int) -> Any:
         raise NotImplementedError
 
     def _restart(self, mask: NDArray[np.bool_], stream: Stream) -> None:
-        self._begin_some(self.world, stream, mask)
+        self._begin_some(self._world, stream, mask)
         self._elapsed[mask] = 0
 
     def reset(
@@ -144,18 +152,19 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         if self._stream is None:
             raise gym.error.ResetNeeded("call reset before step")
-        n, given = self.num_envs, np.asarray(actions)
+        n, first, given = len(self._elapsed), self._first_action, np.asarray(actions)
         rewards, terminated, truncated = np.empty(n), np.empty(n, bool), np.empty(n, bool)
         if (
             given.shape != (n,)
             or given.dtype.kind not in "iu"
             or not self._step_all(
-                self.world, self._stream, np.ascontiguousarray(given, np.int64), self._n_actions,
-                self._limit, self._elapsed, rewards, terminated, truncated,
+                self._world, self._stream, np.ascontiguousarray(given, np.int64), first,
+                self._n_actions, self._limit, self._elapsed, rewards, terminated, truncated,
             )
         ):  # fmt: skip
             raise ValueError(
-                f"actions must be {n} integers from 0 to {self._n_actions - 1}, got {actions!r}"
+                f"actions must be {n} integers from {first} to {first + self._n_actions - 1}, "
+                f"got {actions!r}"
             )
         info: dict[str, Any] = {}
         if self.metadata["autoreset_mode"] is AutoresetMode.SAME_STEP:

@@ -180,7 +180,7 @@ class Job:
 
     def _learn(self, agent: Any, env: Any) -> dict[str, Any]:
         if _is_ours(agent) and agent.compiled:  # No wrapper stands between it and the task.
-            before = len(agent.episode_lengths)
+            before, agent.keep_episodes = len(agent.episode_lengths), np.inf
             episodes = {"total_episodes": self.total_episodes} if self.total_episodes else {}
             agent.learn(self.total_timesteps, **episodes)
             return {

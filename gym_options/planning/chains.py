@@ -11,7 +11,7 @@ from scipy.sparse import csgraph, csr_array
 from scipy.sparse.linalg import SuperLU, lgmres, splu
 
 from gym_options.mdp import FiniteMDP
-from gym_options.planning import sweeps
+from gym_options.planning import backups
 from gym_options.planning.elimination import Elimination, off_diagonal
 from gym_options.planning.problem import Floats, as_mdp
 
@@ -190,7 +190,7 @@ class Resolvent:
     def _residual(self, b: Floats, x: Floats) -> Floats:
         """Return b + K x - x, summed as differences so that tiny chances are not lost."""
         out = np.empty(len(x))
-        sweeps.advantages(sweeps.as_rows(self.moves, b), self.ending, np.arange(len(x)), x, out)
+        backups.advantages(backups.as_rows(self.moves, b), self.ending, np.arange(len(x)), x, out)
         return out
 
     def __call__(self, b: Floats, transpose: bool = False) -> Floats:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from gym_options.planning import sweeps
+from gym_options.planning import backups
 from gym_options.planning.chains import never_ends, reaches
 from gym_options.planning.problem import Floats
 
@@ -65,7 +65,7 @@ class Choices(NamedTuple):
     def advantage(self, v: Floats) -> Floats:
         """r + P v - v for each row, summed as differences so that tiny chances are not lost."""
         out = np.empty(len(self.node))
-        sweeps.advantages(sweeps.as_rows(self.moves, self.reward), self.ending, self.node, v, out)
+        backups.advantages(backups.as_rows(self.moves, self.reward), self.ending, self.node, v, out)
         return out
 
     def noise(self, v: Floats) -> Floats:

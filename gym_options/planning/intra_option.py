@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, lgmres
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
-from gym_options.planning import sweeps
+from gym_options.planning import backups
 from gym_options.planning.chains import Resolvent, not_converged
 from gym_options.planning.iteration import sweep_order
 from gym_options.planning.problem import Floats, mixing
@@ -98,7 +98,7 @@ class PairSweeps:
     ) -> None:
         check.fits_in_memory("the table of option values", mdp.n_states, len(options), itemsize=8)
         self.mdp, self.options = mdp, options
-        self.rows, self.gamma, self.cost = sweeps.as_rows(mdp.transitions, reward), gamma, cost
+        self.rows, self.gamma, self.cost = backups.as_rows(mdp.transitions, reward), gamma, cost
         self.order = sweep_order(mdp.transitions, mdp.expected_reward)
         self.policy = options.tables.policy.transpose(0, 2, 1).copy()
         self.termination = options.tables.termination
@@ -108,7 +108,7 @@ class PairSweeps:
 
     def sweep(self, mu: Floats, greedy: bool = False, hold: bool = False) -> float:
         """Sweep once. Unless V is held, the result bounds the error of Q and V."""
-        return self.horizon * sweeps.sweep_options(
+        return self.horizon * backups.sweep_options(
             self.rows, self.gamma, self.order, self.policy, self.termination, mu, greedy, hold,
             self.cost, self.q, self.u, self.v, np.empty(self.q.shape[1]),
         )  # fmt: skip
@@ -139,9 +139,9 @@ class PairSweeps:
             return lambda: self.sweep(mu)
         by_action = self.rows.reward.reshape(self.mdp.n_states, -1)
         reward = np.einsum("soa,sa->so", self.options.policy, by_action)
-        rows = sweeps.as_rows(pair_steps(self.mdp, self.options)[0], reward)
+        rows = backups.as_rows(pair_steps(self.mdp, self.options)[0], reward)
         beta, q, u = self.options.termination.copy(), np.empty(mu.shape[1]), self.u.reshape(-1)
-        return lambda: sweeps.sweep_pairs(rows, self.gamma, beta, mu, self.cost, q, u)
+        return lambda: backups.sweep_pairs(rows, self.gamma, beta, mu, self.cost, q, u)
 
     def converge(self, mu: Floats, greedy: bool, tol: float, max_iterations: int) -> int:
         """Sweep until the error is within `tol`; return the number of sweeps."""

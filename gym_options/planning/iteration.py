@@ -14,10 +14,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from gym_options.planning import sweeps
+from gym_options.planning import backups
+from gym_options.planning.backups import Indices, Rows, as_rows
 from gym_options.planning.chains import LEAK, mixes_fast, not_converged
 from gym_options.planning.problem import Floats, Solution
-from gym_options.planning.sweeps import Indices, Rows, as_rows
 
 MAX_SWEEPS = 1_000_000
 LONG_HORIZON = 0.999
@@ -33,7 +33,7 @@ def sweep_order(P: csr_array, reward: Floats) -> Indices:
         sources = (P @ np.ones(n) < 1 - LEAK).reshape(n, n_actions).any(axis=1)
     pattern = csr_array((np.ones(P.nnz, dtype=np.int8), P.indices, P.indptr), shape=P.shape)
     back, order = as_rows(pattern.tocsc(), best), np.empty(n, dtype=np.uint32)
-    sweeps.backward_order(back.indptr, back.indices, n_actions, sources, order)
+    backups.backward_order(back.indptr, back.indices, n_actions, sources, order)
     return order
 
 
@@ -70,12 +70,12 @@ class _Policy:
         self.held, self.ends = np.full((2, n), 2**32 - 1, dtype=np.uint32)
 
     def select(self, chosen: Indices) -> None:
-        sweeps.select(self.source, self.gamma, chosen, self.held, self.fold, self.rows, self.ends)
+        backups.select(self.source, self.gamma, chosen, self.held, self.fold, self.rows, self.ends)
 
     def sweep(
         self, v: Floats, out: Floats, first: int = 0, negligible: float = 0.0
     ) -> tuple[float, int]:
-        return sweeps.follow(self.rows, self.ends, v, out, first, negligible)
+        return backups.follow(self.rows, self.ends, v, out, first, negligible)
 
 
 Round = tuple[Floats, Indices, float, float]
@@ -90,7 +90,7 @@ def _plain(rows: Rows, n: int, gamma: float, follow: int) -> Iterator[Round]:
         _Policy(rows, n, gamma, False),
     )
     while True:
-        yield new, chosen, *sweeps.improve(rows, gamma, v, new, chosen)
+        yield new, chosen, *backups.improve(rows, gamma, v, new, chosen)
         v, new = new, v
         if follow:
             policy.select(chosen)
@@ -132,7 +132,7 @@ def _mixing(rows: Rows, n: int, gamma: float, small: float, ends: bool) -> Itera
         before -= v
         drift += gamma * _span(before.min(), before.max(), ends)
         policy.sweep(v, new)
-        sweeps.challenge(rows, gamma, v, new, chosen, behind, drift, rivals)
+        backups.challenge(rows, gamma, v, new, chosen, behind, drift, rivals)
         before[:] = v
         np.subtract(new, before, out=v)
         low, high = v.min(), v.max()
@@ -144,7 +144,7 @@ def _wave(rows: Rows, n: int, gamma: float, small: float) -> Floats:
     discounted = rows._replace(data=gamma * rows.data)
     P = csr_array((discounted.data, rows.indices, rows.indptr), shape=(len(rows.reward), n))
     first = np.arange(0, len(rows.reward) + 1, len(rows.reward) // n)
-    return sweeps.wave(discounted, 1 - P @ np.ones(n), first, slack=0.01 * small)
+    return backups.wave(discounted, 1 - P @ np.ones(n), first, slack=0.01 * small)
 
 
 def _ordered(rows: Rows, n: int, gamma: float, small: float) -> Iterator[Round]:
@@ -154,9 +154,9 @@ def _ordered(rows: Rows, n: int, gamma: float, small: float) -> Iterator[Round]:
     if gamma > LONG_HORIZON:
         v = _wave(rows, n, gamma, small)
     for count in itertools.count(1):
-        low, high = sweeps.improve(rows, gamma, v, v, chosen)
+        low, high = backups.improve(rows, gamma, v, v, chosen)
         if max(high, -low) < 4 * small or count % 32 == 0:
-            yield new, chosen, *sweeps.improve(rows, gamma, v, new, chosen)
+            yield new, chosen, *backups.improve(rows, gamma, v, new, chosen)
         else:
             yield v, chosen, -math.inf, math.inf
         policy.select(chosen)

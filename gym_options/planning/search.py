@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from gym_options import _checks as check
-from gym_options._jit import inline, kernel
+from gym_options._jit import kernel
 from gym_options._sampling import Stream, below, new_stream, uniform
 from gym_options.options import Models
+from gym_options.planning.backups import Rows, as_rows
 from gym_options.planning.problem import Floats
-from gym_options.planning.sweeps import Rows, as_rows
 
 
 class _Tree(NamedTuple):
@@ -30,7 +30,6 @@ class _Tree(NamedTuple):
     path: NDArray[np.int64]
 
 
-@inline
 def _back_up(tree: _Tree, search: int, level: int, s: int, o: int) -> None:
     rows, row = tree.rows, o * len(tree.leaf) + s
     value = rows.reward[row]

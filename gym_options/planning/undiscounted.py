@@ -21,7 +21,7 @@ from scipy.sparse import csgraph, csr_array
 
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
-from gym_options.planning import sweeps
+from gym_options.planning import backups
 from gym_options.planning.chains import ConvergenceError, Resolvent, not_converged
 from gym_options.planning.choices import Choices, Ints, Mask, sure_to_end, until_leaving
 from gym_options.planning.intra_option import pair_ending, pair_steps
@@ -71,8 +71,8 @@ def _distances(choices: Choices) -> tuple[Floats, Ints]:
 
 def _wave(choices: Choices, slack: float) -> Floats:
     """Return rough values, of nodes that are numbered outwards from the ends."""
-    rows = sweeps.as_rows(choices.moves, choices.reward)
-    return sweeps.wave(rows, choices.ending, choices.first, slack)
+    rows = backups.as_rows(choices.moves, choices.reward)
+    return backups.wave(rows, choices.ending, choices.first, slack)
 
 
 def _improved(choices: Choices, policy: Ints, advantage: Floats, noise: Floats) -> Ints:

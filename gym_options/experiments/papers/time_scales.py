@@ -10,6 +10,7 @@ import numpy as np
 
 from gym_options import plots
 from gym_options.agents import SMDPTDC, TDC, QLearning, SMDPQLearning
+from gym_options.envs.robot import ColoredRooms
 from gym_options.experiments.catalog import default_features
 from gym_options.experiments.papers.study import Study, Table, with_interval
 from gym_options.experiments.results import write_curves
@@ -25,7 +26,7 @@ def _agent(env: gym.Env[Any, Any], seed: int, n_options: int = 0, linear: bool =
     if not linear:
         return SMDPQLearning(env, options, seed=seed) if options else QLearning(env, seed=seed)
     base: Any = env.unwrapped
-    if hasattr(base, "plan"):
+    if isinstance(base, ColoredRooms):
         features = default_features(env)
     else:  # A bump on each cell, wide enough to reach its neighbours.
         bumps = RBF(
@@ -79,7 +80,7 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
         scales = durations[example.values(observations).argmax(axis=1)]
         return scales if observations.ndim == 1 else scales.reshape(-1, 12).mean(axis=1)
 
-    shown = chosen(np.arange(example.inputs.n_states)) if example.inputs.n_states else chosen
+    shown = chosen(np.arange(example.n_states)) if example.n_states else chosen
     plots.value_map(env, shown, axes["d"], label="time scale (1 / beta)").set_title(
         "Chosen among 200 options"
     )

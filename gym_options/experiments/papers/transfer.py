@@ -31,10 +31,12 @@ def run(study: Study) -> Table:
         make_agent(agents[name], study.env("FourRooms-v0", **world), 0, {})
     env = study.env("FourRooms-v0", **world)
     example = TabularOptionCritic(env, seed=0, **settings["OC-4"])
+    defaults = TabularOptionCritic(env).settings
+    del defaults["option_inputs"]
     study.begin(
         env="FourRooms-v0",
         episodes=2 * EPISODES,
-        agents={**settings, "OC-default": TabularOptionCritic(env).settings},
+        agents={**settings, "OC-default": defaults},
         **world,
     )
     result = study.sweep(

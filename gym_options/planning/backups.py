@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from gym_options._jit import accessor, inline, kernel
+from gym_options._jit import accessor, kernel
 from gym_options.planning.problem import Floats
 
 Indices = NDArray[np.uint32]
@@ -36,7 +36,6 @@ def as_rows(matrix: csr_array, reward: Floats) -> Rows:
     return Rows(indptr, indices, matrix.data, reward.flatten())
 
 
-@inline
 def _product(rows: Rows, first: Any, end: Any, v: Floats) -> float:
     total = 0.0
     for k in range(np.uint64(first), np.uint64(end)):
@@ -44,7 +43,6 @@ def _product(rows: Rows, first: Any, end: Any, v: Floats) -> float:
     return total
 
 
-@inline
 def _row_value(rows: Rows, gamma: float, row: Any, v: Floats) -> float:
     return float(
         rows.reward[row]
@@ -243,7 +241,6 @@ def advantages(rows: Rows, ending: Floats, node: NDArray[np.int64], v: Floats, o
         out[row] = total
 
 
-@inline
 def _best_change(rows: Rows, ending: Floats, own: Any, here: float, v: Floats, known: int) -> float:
     """The best change of a value, where a move to a node from `known` on is a try that failed."""
     best = -math.inf

@@ -1,0 +1,152 @@
+"""Comparing an env's compiled dynamics with stepping it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from gym_options import _checks as check
+from gym_options._jit import uncompiled
+from gym_options._sampling import new_stream
+from gym_options._states import States
+from gym_options.envs.dynamics import required_dynamics, time_limit
+from gym_options.envs.observing import reader_of
+
+SIGMAS = 6.0
+"""A difference counts if it is this many standard errors, which chance almost never gives."""
+LONGEST_EPISODE = 500
+
+
+class _Outcome(NamedTuple):
+    observation: Any
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+Episode = list[tuple[Any, _Outcome]]
+"""Each cause, which is None for the start and otherwise (observation, action), with its outcome."""
+
+
+def check_dynamics(env: gym.Env[Any, Any] | str, steps: int = 20_000, seed: int = 0) -> None:
+    """Raise a `ValueError` that shows where an env's dynamics differ from stepping it.
+
+    Both take the same random actions. Their random numbers differ, so outcomes are compared by
+    their frequencies, unless both prove deterministic. The dynamics run as Python, so an error in
+    them shows its line. What random actions do not reach is not checked.
+
+    Args:
+        env: an env with registered dynamics, or its id. A copy of it is stepped.
+        steps: about how many steps each side takes.
+        seed: of the actions, and of both sides' random numbers.
+    """
+    env = gym.make(env) if isinstance(env, str) else env
+    dynamics, base = required_dynamics(env), copy.deepcopy(env.unwrapped)
+    space, actions = base.observation_space, check.discrete("action", base.action_space)
+    rng, (read, layout) = np.random.default_rng(seed), reader_of(space)
+    world, stream = dynamics.world(base, 1), new_stream(rng)
+    base.reset(seed=int(rng.integers(2**31)))
+    states = None if isinstance(space, gym.spaces.Box) else States(space)
+
+    def key(observation: Any) -> Any:
+        """Return an observation's numbers, rounded to single precision."""
+        if states is None:
+            return tuple(map(_rounded, np.ravel(observation)))
+        return tuple(map(int, states.columns(observation)))
+
+    def observed() -> Any:
+        seen = read(layout, dynamics.observe(world, 0))
+        return key(seen if states is None else states.observation(seen))
+
+    def stepped(action: int | None) -> _Outcome:
+        if action is None:
+            return _Outcome(key(base.reset()[0]))
+        observation, reward, terminated, truncated, _ = base.step(action)
+        return _Outcome(key(observation), _rounded(reward), bool(terminated), bool(truncated))
+
+    def simulated(action: int | None) -> _Outcome:
+        if action is None:
+            dynamics.begin(world, 0, stream)
+            return _Outcome(observed())
+        reward, terminated = dynamics.move(world, 0, action, stream)
+        return _Outcome(observed(), _rounded(reward), bool(terminated))
+
+    theirs: list[Episode] = []
+    ours: list[Episode] = []
+    left, length = check.integer("steps", steps), min(time_limit(env), LONGEST_EPISODE)
+    with uncompiled():
+        while left > 0:
+            plan = (actions.start + rng.integers(actions.n, size=length)).tolist()
+            theirs.append(list(_episode(stepped, plan)))
+            ours.append(list(_episode(simulated, plan)))
+            left -= len(theirs[-1])
+    _compare_outcomes(_counts(theirs), _counts(ours))
+    _compare_means(theirs, ours)
+
+
+def _rounded(number: Any) -> float:
+    return float(f"{np.float32(number):.6g}")
+
+
+def _episode(step: Callable[[Any], _Outcome], plan: list[int]) -> Iterator[tuple[Any, _Outcome]]:
+    yield None, (outcome := step(None))
+    for action in plan:
+        yield (outcome.observation, action), (outcome := step(action))
+        if outcome.terminated or outcome.truncated:
+            return
+
+
+def _counts(episodes: list[Episode]) -> dict[Any, Counter[_Outcome]]:
+    counts: dict[Any, Counter[_Outcome]] = defaultdict(Counter)
+    for episode in episodes:
+        for cause, outcome in episode:
+            counts[cause][outcome] += 1
+    return counts
+
+
+def _compare_outcomes(
+    theirs: dict[Any, Counter[_Outcome]], ours: dict[Any, Counter[_Outcome]]
+) -> None:
+    deterministic = all(len(x) == 1 for side in (theirs, ours) for c, x in side.items() if c)
+    for cause in (cause for cause in theirs if cause in ours):
+        n, m = theirs[cause].total(), ours[cause].total()
+        for outcome in theirs[cause] + ours[cause]:
+            a, b = theirs[cause][outcome], ours[cause][outcome]
+            pooled = (a + b) / (n + m)
+            error = math.sqrt(pooled * (1 - pooled) * (1 / n + 1 / m))
+            beyond_chance = abs(a / n - b / m) > SIGMAS * error + 1 / n + 1 / m
+            if beyond_chance or (deterministic and cause and a != n):
+                where = f"action {cause[1]} at the observation {cause[0]}" if cause else "reset"
+                raise ValueError(
+                    f"the dynamics differ from the env: {where} gave {outcome._asdict()} "
+                    f"{a} times in {n} by stepping, and {b} times in {m} by the dynamics"
+                )
+
+
+def _compare_means(theirs: list[Episode], ours: list[Episode]) -> None:
+    """Where observations never repeat, whole episodes can still be compared."""
+
+    def summary(episode: Episode) -> list[float]:
+        seen = np.array([outcome.observation for _, outcome in episode], dtype=float)
+        moves, earned = np.diff(seen, axis=0), sum(outcome.reward for _, outcome in episode)
+        return [len(moves), earned, *seen[0], *seen.mean(axis=0), *np.abs(moves).mean(axis=0)]
+
+    a, b = (np.array([summary(episode) for episode in side]) for side in (theirs, ours))
+    if len(a) < 20:
+        return
+    entries = range(len(theirs[0][0][1].observation))
+    measures = "first value", "mean", "mean change"
+    names = ["length", "return", *(f"{x} of entry {k}" for x in measures for k in entries)]
+    errors = np.sqrt((a.var(axis=0) + b.var(axis=0)) / len(a))
+    for name, x, y, error in zip(names, a.mean(axis=0), b.mean(axis=0), errors, strict=True):
+        if abs(x - y) > 1.5 * SIGMAS * error + 1e-4 * max(abs(x), abs(y)):  # Few samples: be lax.
+            raise ValueError(
+                f"the dynamics differ from the env: an episode's {name} averages {x:.6g} by "
+                f"stepping, and {y:.6g} by the dynamics"
+            )
