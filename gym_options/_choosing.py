@@ -68,11 +68,15 @@ def epsilon_greedy_value(values: NDArray[Any], epsilon: float) -> float:
     Returns:
         (1 - ε) max + ε mean.
     """
-    total, count = 0.0, 0
+    top, total, count = -math.inf, 0.0, len(values)
     for k in range(len(values)):
-        if values[k] >= _LEAST_AVAILABLE:
-            total, count = total + values[k], count + 1
-    return (1 - epsilon) * best_of(values).value + epsilon * total / count
+        top, total = values[k] if values[k] > top else top, total + values[k]
+    if total == -math.inf:
+        total, count = 0.0, 0
+        for k in range(len(values)):
+            if values[k] >= _LEAST_AVAILABLE:
+                total, count = total + values[k], count + 1
+    return (1 - epsilon) * top + epsilon / count * total
 
 
 def epsilon_greedy_probabilities(values: NDArray[Any], epsilon: float) -> NDArray[np.float64]:

@@ -14,7 +14,6 @@ import os
 import shutil
 import sys
 import tempfile
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -24,20 +23,20 @@ import numba
 import numpy as np
 import platformdirs
 
-from gym_options._linking import digest_of
+from gym_options._linking import compiler_lock, configured, digest_of
 
 _config: Any = numba.config
-_lock = threading.RLock()
+_TUPLES: Any = tuple, numba.types.BaseTuple
 
 
-def cache_on_disk(dispatcher: Any, digest: str) -> None:
-    """Make a dispatcher keep each signature that it compiles, under the `digest` of its code."""
+def cache_on_disk(dispatcher: Any, digest: str | None) -> None:
+    """Make a dispatcher keep each signature that it compiles, if its code has a `digest`."""
     dispatcher.compile = functools.partial(_compile, dispatcher, dispatcher.compile, digest)
 
 
-def _compile(dispatcher: Any, compile: Callable[[Any], Any], digest: str, signature: Any) -> Any:
-    with _lock:
-        if signature in dispatcher.signatures:
+def _compile(dispatcher: Any, compile: Callable[[Any], Any], digest: Any, signature: Any) -> Any:
+    with compiler_lock:
+        if digest is None or signature in dispatcher.signatures:
             return compile(signature)
         source = dispatcher.py_func.__code__.co_filename
         name = digest_of(digest, source, _layout(signature), _compiler())
@@ -57,11 +56,8 @@ def _use(dispatcher: Any, folder: Path) -> None:
         shutil.rmtree(folder)
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()  # Or numba would turn to a folder of its own.
-    usual, _config.CACHE_DIR = _config.CACHE_DIR, str(folder)
-    try:
+    with configured(CACHE_DIR=str(folder)):
         dispatcher.enable_caching()
-    finally:
-        _config.CACHE_DIR = usual
 
 
 def _checksum(folder: Path) -> bytes:
@@ -70,7 +66,7 @@ def _checksum(folder: Path) -> bytes:
 
 def _layout(kind: Any) -> Any:
     """Describe numba types in full. Their own names leave out the fields of named tuples."""
-    if not isinstance(kind, tuple | numba.types.BaseTuple):
+    if not isinstance(kind, _TUPLES):
         return str(kind)
     named = getattr(kind, "instance_class", None), getattr(kind, "fields", None)
     return named, [_layout(part) for part in kind]

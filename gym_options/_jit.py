@@ -75,8 +75,7 @@ class Kernel:
     def _link(self, allocating: bool = False) -> Any:
         linker = Linker(allocating)
         dispatcher, digest = linker.entry(self._function, self._parts)
-        if digest not in _BY_DIGEST and linker.cacheable:
-            cache_on_disk(dispatcher, digest)
+        cache_on_disk(dispatcher, digest if linker.cacheable else None)
         self._linker, self._dispatcher = linker, _BY_DIGEST.setdefault(digest, dispatcher)
         return self._dispatcher
 

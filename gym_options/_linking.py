@@ -7,13 +7,15 @@ equal digests mean equal code, in this process and in any other.
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import enum
 import functools
 import hashlib
 import sys
+import threading
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,8 +27,23 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBERS = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum)
 _KNOWN_TO_NUMBA = {"numba", "numpy", *sys.stdlib_module_names}
+_UNSET = object()
 _PROCESS = uuid.uuid4().hex
 _BY_DIGEST: dict[str, Any] = {}
+_config: Any = numba.config
+compiler_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def configured(**settings: Any) -> Iterator[None]:
+    """Change numba's configuration for a while."""
+    with compiler_lock:
+        usual = {name: getattr(_config, name) for name in settings}
+        vars(_config).update(settings)
+        try:
+            yield
+        finally:
+            vars(_config).update(usual)
 
 
 def accessor(function: F) -> F:
@@ -102,7 +119,7 @@ class Linker:
     def __init__(self, allocating: bool = False) -> None:
         self.user_files: set[str] = set()
         self.cacheable = True
-        self._options = {"error_model": "numpy", "_nrt": allocating}
+        self._options: Any = {"error_model": "numpy", "_nrt": allocating}
         self._variables: list[tuple[Callable[[], Any], Any]] = []
         self._arrays: list[tuple[np.ndarray[Any, Any], bytes]] = []
         self._callees: dict[tuple[Any, bool], Linked | None] = {}
@@ -135,12 +152,8 @@ class Linker:
         def link(value: Any) -> Linked:
             return self._link(value, names, checked)
 
-        scope = function.__globals__
-        variables = {
-            name: link(parts[name] if name in parts else self._watch(scope.get, name))
-            for name in loaded
-            if name in scope
-        }
+        found = {name: self._watch(function.__globals__.get, name, _UNSET) for name in loaded}
+        variables = {x: link(parts.get(x, found[x])) for x in loaded if found[x] is not _UNSET}
         cells = [link(self._watch(getattr, x, "cell_contents")) for x in function.__closure__ or ()]
         defaults = link(self._watch(getattr, function, "__defaults__"))
         digest = digest_of(
@@ -212,32 +225,19 @@ class Linker:
             raise ValueError(f"{function.__name__} calls itself, which compiled code cannot do")
         return linked
 
-    def _callee_options(self, checked: bool) -> dict[str, Any]:
+    def _callee_options(self, checked: bool) -> Any:
         unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
         return {**self._options, **unwrapped, "forceinline": True, "boundscheck": checked}
 
     def _inlined(self, function: FunctionType, checked: bool) -> Linked:
+        """A callee is optimised only inside its kernel, where its loops' sizes may be known."""
         copy, digest = self._copy(function, {}, checked)
         spliced = vars(function).get("returns_a_view", False)
         if (digest := digest + "-spliced" * spliced) not in _BY_DIGEST:
             options = self._callee_options(checked or _package(function) != "gym_options")
-            _BY_DIGEST[digest] = numba.njit(inline="always" if spliced else "never", **options)(
-                copy
-            )
-            import os
-
-            if os.environ.get("OPT0"):
-                d = _BY_DIGEST[digest]
-
-                def compile(sig, usual=d.compile):
-                    before = numba.config.OPT
-                    numba.config.OPT = type(before)(0)
-                    try:
-                        return usual(sig)
-                    finally:
-                        numba.config.OPT = before
-
-                d.compile = compile
+            callee = numba.njit(inline="always" if spliced else "never", **options)(copy)
+            callee.compile = configured(OPT=type(_config.OPT)(0))(callee.compile)
+            _BY_DIGEST[digest] = callee
         return Linked(_BY_DIGEST[digest], digest)
 
     def _by_type(self, function: ByType, checked: bool) -> Linked:

@@ -29,7 +29,7 @@ def named(values: dict[str, Any]) -> Any:
 
 @functools.cache
 def _named_type(name: str) -> Any:
-    return collections.namedtuple(name, name.split("__")[1:], module=__name__)  # type: ignore[misc]
+    return collections.namedtuple(name, name.split("__")[1:], module=__name__)
 
 
 def __getattr__(name: str) -> Any:

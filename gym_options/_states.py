@@ -98,7 +98,7 @@ class States:
         """Return the state of one observation."""
         if self._start is not None:
             if 0 <= (state := observation - self._start) < self.n:
-                return state  # type: ignore[no-any-return]
+                return state
         else:
             state = 0
             for axis, value in zip(self.axes, self.columns(observation), strict=True):

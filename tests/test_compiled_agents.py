@@ -198,7 +198,7 @@ def test_predict_carries_each_envs_option():
 
 def test_deterministic_options_still_end():
     agent = agents.TabularOptionCritic(Constant(), 1)
-    agent.memory.termination[:] = -2  # beta = 0.12, so the median duration is 6.
+    agent._memory.options.termination[:] = -2  # beta = 0.12, so the median duration is 6.
     assert np.flatnonzero(
         run_episode(agent, Constant(), deterministic=True, max_steps=13).switches
     ).tolist() == [0, 6, 12]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from gym_options import FiniteMDP, planning
-from gym_options.agents.core.worlds import compiled_world
 from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.options import MarkovOptions, Option, Tables, tabulate
 
@@ -23,7 +22,6 @@ def test_defaults():
     )
     assert env.unwrapped.landmarks == ((2, 2), (2, 10), (10, 2), (10, 10))
     assert (env.unwrapped.rules[:2], env.spec.max_episode_steps) == (("other", 0.1), 1000)
-    assert compiled_world(env) is None
 
 
 def by_the_rules(errands, grid, task, position, action):

@@ -6,11 +6,10 @@ import pytest
 from scipy.special import logit
 
 from gym_options import FiniteMDP, agents, planning
-from gym_options._jit import specialise
-from gym_options.agents.core.drivers import _respond
-from gym_options.agents.rules.choices import STEP
+from gym_options.agents.rules.events import STEP
 from gym_options.experiments import score
 from gym_options.features import OneHot, TileCoding, robot_features
+from gym_options.kernels import uncompiled
 from gym_options.options import Option, TabularOptions, primitive_options
 from tests.helpers import Constant, cosine, optimal_q, random_tables, room
 
@@ -179,13 +178,13 @@ def test_reductions():
 
 def test_one_step_of_algorithm_5():
     agent = agents.TabularOptionCritic.from_preset("thesis", room(), 2, gamma=0.9, seed=0)
-    m = agent.memory
-    m.q[1], m.pi[0], m.now[:3] = [0.2, 1.0], 0.25, [0, 0, 3]
-
-    specialise(_respond, respond=agent.rule)(m, 1, 0.5, STEP, np.zeros(1, np.uint64))
+    rule, m = agent._learner
+    m.critic.q[1], m.pi[0], m.execution.now[0].action = [0.2, 1.0], 0.25, 3
+    with uncompiled():
+        rule(m, 1, 0.5, STEP, np.zeros(1, np.uint64))
     target = 0.5 + 0.9 * (0.5 * 0.2 + 0.5 * 1.0)
-    assert (m.q[0, 0], m.q_u[0, 3]) == pytest.approx((target / 2, target / 2))
-    assert m.termination[1, 0] == pytest.approx(0.25 * 0.25 * 0.8)
+    assert (m.critic.q[0, 0], m.critic.q_u[0, 3]) == pytest.approx((target / 2, target / 2))
+    assert m.options.termination[1, 0] == pytest.approx(0.25 * 0.25 * 0.8)
 
 
 @pytest.mark.parametrize("advantage", ["action_value", "intra_option", "augmented"])
@@ -217,12 +216,13 @@ def test_mean_update_follows_the_exact_gradient(advantage, cost, tau, linear):
         if linear
         else agents.TabularOptionCritic(room(), 3, **settings)
     )
-    m = agent.memory
-    tables = m.policy.reshape(8, 3, 4), m.termination, m.mu
+    m = agent._memory
+    tables = m.options.policy.reshape(8, 3, 4), m.options.termination, m.critic.mu
     for table, values in zip(tables, logits, strict=True):
         table[:] = values
     if not linear:
-        m.known_pi[:], m.known_beta[:] = OPTIONS.policy.reshape(8, -1), OPTIONS.termination
+        m.probabilities.pi[:] = OPTIONS.policy.reshape(8, -1)
+        m.probabilities.beta[:] = OPTIONS.termination
     episodes = len(agent.learn(3e6).episode_lengths)
     agent.policy_rate = agent.termination_rate = agent.mu_rate = 1e-9
     episodes = len(agent.learn(3e6).episode_lengths) - episodes

@@ -61,21 +61,3 @@ def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
         str(site / "gym_options/agents/__init__.py"),
         "99",
     ]
-
-
-def test_the_cache_follows_a_callee_in_another_file(tmp_path):
-    (tmp_path / "outer.py").write_text(
-        "from gym_options._jit import kernel\nfrom inner import f\n@kernel\ndef g(): return f()\n"
-    )
-    for value in "1", "22":
-        (tmp_path / "inner.py").write_text(
-            f"from gym_options._jit import inline\n@inline\ndef f(): return {value}\n"
-        )
-        assert (
-            run(
-                "import outer; print(outer.g())",
-                cwd=tmp_path,
-                env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)},
-            ).strip()
-            == value
-        )

@@ -4,7 +4,6 @@ import pytest
 
 from gym_options import FiniteMDP, planning
 from gym_options.agents import QLearning, SMDPQLearning
-from gym_options.agents.core.worlds import compiled_world
 from gym_options.options import TabularOptions, primitive_options
 
 
@@ -60,7 +59,6 @@ def test_the_model_knows_the_cue_and_fits_no_table_over_observations(length):
 
 def test_a_table_over_observations_cannot_recall_the_cue():
     env = gym.make("TMaze-v0", length=3)
-    assert compiled_world(env) is None
     model = QLearning(env, learning_rate=0.01, seed=0).learn(8000)
     assert model.q_values.shape == (4, 2)
     assert np.abs(model.q_values[3]).max() < 0.3

@@ -204,7 +204,7 @@ class Agent(Configured, SB3Model):
             callback: an SB3 callback, a list of them, or a function of `locals` and `globals`.
             total_episodes: episodes.
             progress_bar: show one.
-            reset_num_timesteps: as in SB3, restart `num_timesteps` and the episode, and nothing else.
+            reset_num_timesteps: as in SB3, restart `num_timesteps` and the episode, and no more.
 
         Returns:
             The agent.

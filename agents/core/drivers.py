@@ -1,4 +1,4 @@
-"""The two ways to feed a rule: a compiled loop over an env's dynamics, and a loop over its `step`."""
+"""The two ways to feed a rule: a compiled loop over an env's dynamics, or its own `step`."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Learner(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """What the compiled loop knows of an env besides its world. `layout` is that of its `Reader`."""
+    """What the compiled loop knows of an env besides its world. `layout` is its `Reader`'s."""
 
     time_limit: int
     first_action: int
@@ -202,7 +202,7 @@ class CompiledDriver(_Driver):
         self.follow_env()
         self._counts["elapsed"], state = BETWEEN_EPISODES, self._world.state
         same = bookmark.get("world") in (None, self._digest())
-        if same and np.shape(bookmark.get("state")) == state.shape:
+        if same and np.shape(bookmark.get("state", ())) == state.shape:
             saved = self._world._replace(state=np.array(bookmark["state"]).astype(state.dtype))
             if self.dynamics.holds_state(saved):
                 state[...], self._counts["elapsed"] = saved.state, elapsed

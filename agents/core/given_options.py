@@ -1,4 +1,4 @@
-"""The options that an agent is given: tables where that is known to be right, and otherwise live."""
+"""The options that an agent is given: tables where that is known to be right, or else live."""
 
 from __future__ import annotations
 

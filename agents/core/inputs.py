@@ -60,8 +60,9 @@ class Inputs:
             self.rows, self.norm = found.n_features, found.squared_norm
             self.spec, self.room = found.spec, found.room
             self.in_python = isinstance(found, FunctionFeatures | StateFunctionFeatures)
-        owner: Any = self.states if self.states and not self.in_python else self.features
-        self.prepare: Callable[[Any], Any] = owner.number if owner is self.states else owner.prepare
+        self.prepare: Callable[[Any], Any] = (
+            self.states.number if self.states and not self.in_python else found.prepare
+        )
 
     @property
     def example(self) -> Any:

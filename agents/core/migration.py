@@ -46,7 +46,7 @@ def _arrays(old: dict[str, Any]) -> dict[str, Any]:
     new["now"], new["usage"] = _record(NOW, **now, **sums), old["now"][len(now) :]
     if "level" in old:
         level = old["level"][0]
-        new["rewards"] = _record(REWARDS, **NO_REWARDS | {"level": level, "best": level})
+        new["rewards"] = _record(REWARDS, 1, **NO_REWARDS | {"level": level, "best": level})
     if "queue" in old:
         (*steps, (queued, _)), rewards = old["queue"], old["rewards"]
         state, option = np.transpose(steps)

@@ -106,7 +106,7 @@ class GradientAgent(ActingAgent):
         return {"policy_rate": 0.05 * (1 if self.update_all else min(self._n_choices, 4))}
 
     def _learn_options(self, n_options: int, seen: Inputs, cut: OptionInputs | None) -> int:
-        """Set up `n_options`, or those of `policies`, whose weights read `seen`. Return how many."""
+        """Set up `n_options`, or those of `policies`, that read `seen`. Return how many."""
         if check.choice("cost_discount", self.cost_discount, [None, 0, self.gamma]):
             self.cost_discount = None
         if isinstance(fixed := self.policies, np.ndarray):
@@ -122,7 +122,7 @@ class GradientAgent(ActingAgent):
         return self._n_choices
 
     def _option_places(self, arrays: Arrays, features: Any, slots: int) -> tuple[Any, Any]:
-        """Return the `features` and the `narrowing` of `OptionWeights`, given the critic's slots."""
+        """Return the `features` and the `narrowing` of `OptionWeights`, given the critic's."""
         return features, None
 
     def _option_weights(self, arrays: Arrays, features: Any, slots: int) -> OptionWeights:

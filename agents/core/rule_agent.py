@@ -274,7 +274,7 @@ class RuleAgent(Agent):
         own = self._own_memory(self._inputs.slots(Arrays(), "features", 1))
         if (function := self._function("act")) is not None:
             return function, named(own)
-        if np.shape(own.get("q")) != (self.n_rows, self._n_actions):
+        if np.shape(own.get("q", ())) != (self.n_rows, self._n_actions):
             raise ValueError("predict needs an array q[state, action], or a function `act`")
         chosen = {"features": own["features"], "q": own["q"], "scratch": np.zeros(self._n_actions)}
         return _greedy_in_q, named({**chosen, "epsilon": float(own.get("epsilon") or 0)})
@@ -286,7 +286,7 @@ def _place(function: Any) -> str:
 
 
 def _point_at_the_line(error: Exception, function: Any, *arguments: Any) -> None:
-    """Compiled code has no traceback. So make the call that failed again, as Python, and raise that."""
+    """Compiled code has no traceback. So repeat the call as Python, and raise its error."""
     try:
         with np.errstate(all="ignore"):
             getattr(function, "py_func", function)(*arguments)

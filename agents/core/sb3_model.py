@@ -39,7 +39,7 @@ class SB3Model:
         self.logger = logger
 
     def dump_logs(self) -> None:
-        """Write the speed, and the mean return and length of the last 100 episodes, to the logger."""
+        """Log the speed, and the mean return and length of the last 100 episodes."""
         began, first_step = vars(self).get("_started", (0.0, self.num_timesteps))
         seconds = max(time.perf_counter() - began, 1e-9)
         for name, value in self._logged().items():

@@ -7,7 +7,6 @@ check guards the constructor and later assignments, so whatever can be saved can
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 import math
 import textwrap
@@ -86,8 +85,7 @@ def inverse(decay_steps: float | None) -> float:
     return 0.0 if decay_steps is None else 1 / decay_steps
 
 
-@functools.cache
-def fields_of(kind: type) -> dict[str, dataclasses.Field[Any]]:
+def fields_of(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     """Return a class's settings by name."""
     return {field.name: field for field in dataclasses.fields(kind)}
 
@@ -143,7 +141,7 @@ class Configured(Presets):
         self._built = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        field, kind = fields_of(type(self)).get(name), type(self)
+        field, kind = self.__dataclass_fields__.get(name), type(self)
         if field is None:
             is_ours = kind.__module__.startswith("gym_options.")
             if name in _LIBRARY_NAMES and is_ours and not hasattr(kind, name) and value != 0:

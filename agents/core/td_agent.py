@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class TDAgent(ActingAgent):
     gamma: float = gamma_setting()
     decay_steps: float | None = decay_setting("None keeps them constant.")
 
-    _policies = None
+    _policies = cast(Any, None)
 
     def _predicts(self, name: str, target: Any, behaviour: Any) -> tuple[Floats, Floats]:
         """Check a policy to evaluate and one to follow, and return their tables."""
@@ -41,7 +41,7 @@ class TDAgent(ActingAgent):
             raise ValueError(
                 f"behaviour never makes the choice {missed[0, 1]} of {name} in state {missed[0, 0]}"
             )
-        self._policies: Any = target[...], behaviour[...]
+        self._policies = target[...], behaviour[...]
         return target, behaviour
 
     def _trace(self, n_weights: int) -> traces.Trace:

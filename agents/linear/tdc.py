@@ -14,7 +14,7 @@ from gym_options.options import Option
 
 
 class _GradientTD(TDAgent):
-    """Controls (Greedy-GQ) or, given the setting that `_target` names, predicts its state values."""
+    """Controls (Greedy-GQ) or, given the setting that `_target` names, predicts its values."""
 
     _: KW_ONLY
     behaviour: Any = policy_setting(

@@ -20,7 +20,7 @@ GREEDY, SOFTMAX, TABLE = range(3)
 
 
 class Chooser(NamedTuple):
-    """A policy over options. By `kind`, `weights` give values, logits or each state's probabilities."""
+    """A policy over options. By `kind`, `weights` give values, logits or probabilities."""
 
     kind: int
     weights: Floats

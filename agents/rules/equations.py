@@ -18,7 +18,7 @@ def td_target(reward: float, discount: float, next_value: float) -> float:
 
 def termination_advantage(q: float, v: float, cost: float) -> float:
     """Q(s', o) - V(s') + η: what going on with an option gains over choosing again."""
-    return q - v + cost
+    return q - (v - cost)
 
 
 def arrival_value(q: float, v: float, beta: float, cost: float) -> float:

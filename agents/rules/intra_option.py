@@ -21,7 +21,7 @@ from gym_options.agents.rules.weights import row_of, u64, values
 
 
 class Memory(NamedTuple):
-    """`by_action` is the options' policies as `[s, a, o]`, and `q_u` is `[s, a * n_options + o]`."""
+    """`by_action` is the policies as `[s, a, o]`, and `q_u` is `[s, a * n_options + o]`."""
 
     options: Any
     by_action: Floats

@@ -130,7 +130,7 @@ class Memory(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    """The last step's outcome. `cost` is η as the values count it, and `scale` that of advantages."""
+    """The last step's outcome. `cost` is η as the values count it; `scale` normalises."""
 
     reward: float
     discount: float

@@ -30,7 +30,7 @@ from gym_options.agents.rules.execution import (
     start,
 )
 from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
-from gym_options.agents.rules.weights import add, locate, value, values
+from gym_options.agents.rules.weights import add, locate, u64, value, values
 
 
 class Rates(NamedTuple):
@@ -107,11 +107,11 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
         if event != TERMINATED:
             raise_state(m.theta, state, first_visit(m.optimism, state))
         values(m.features, m.theta, state, q)
-        q_running = q[now.option]
+        q_running = q[u64(now.option)]
         mask_unavailable(m.options, observation, q, -math.inf)
         best = best_of(q)
         option = backed_up = epsilon_greedy_given(best, q, m.epsilon, stream)
-        if not m.on_policy and q[option] < best.value:
+        if not m.on_policy and q[u64(option)] < best.value:
             backed_up = epsilon_greedy_given(best, q, 0.0, stream)
         if event != START:
             discount = discount_after(event, now.discount)
@@ -122,7 +122,7 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
                 discount=discount,
                 next_state=state,
                 next_column=backed_up if ended else now.option,
-                next_value=(q[backed_up] if ended else q_running) if discount else 0.0,
+                next_value=(q[u64(backed_up)] if ended else q_running) if discount else 0.0,
                 ratio=1.0,
             )
             _update(m, transition)

@@ -19,7 +19,7 @@ u64: Any = np.uint64
 
 
 class FeatureSlots(NamedTuple):
-    """Features, and slots for those of recent states: slot `x` has `counts[x]` that are not zero."""
+    """Features, and slots for those of recent states: slot `x` holds `counts[x]` of them."""
 
     spec: Any
     indices: Ints

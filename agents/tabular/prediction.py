@@ -108,7 +108,7 @@ class _OptionValueTD(OptionAgent):
 
 
 class AugmentedTD(_OptionValueTD):
-    """n-step TD for Q(s, o) under `mu`, bootstrapping from the option that runs next (5.14, 5.15)."""
+    """n-step TD for Q(s, o) under `mu`, bootstrapping from the next option (5.14, 5.15)."""
 
 
 class IntraOptionTD(_OptionValueTD):

@@ -19,7 +19,7 @@ def _refuse(*arguments: Any) -> NoReturn:
 
 
 class _ReadOnlyDict(dict[int, Any]):
-    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse  # type: ignore[assignment]
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)  # A copy can be edited.

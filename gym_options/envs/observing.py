@@ -1,4 +1,4 @@
-"""What compiled dynamics' `observe` returns: checked for the kernels, and as the env would show it."""
+"""What compiled dynamics' `observe` returns: checked for kernels, and as the env shows it."""
 
 from __future__ import annotations
 
