@@ -121,7 +121,7 @@ def fits_in_memory(what: str, *shape: int, itemsize: int = 8, way_out: str = "")
         )
 
 
-class _SetOnce:
+class SetOnce:
     """With no `__get__`, reading the attribute is as quick as reading any other."""
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -136,7 +136,7 @@ class _SetOnce:
 
 def set_once() -> Any:
     """Declare, in a class's body, an attribute from which others are built and so cannot change."""
-    return _SetOnce()
+    return SetOnce()
 
 
 def frozen(values: NDArray[Any]) -> NDArray[Any]:

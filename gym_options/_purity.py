@@ -22,12 +22,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from gym_options._checks import SetOnce
+
 POSITION = ("s", "state")
 """The attributes in which toy-text envs and ours keep the current state."""
 
 _CONSTANTS = (
     *(bool, bytes, complex, float, int, range, slice, str, types.NoneType, types.EllipsisType),
     *(np.generic, np.dtype, np.ufunc, enum.Enum, enum.EnumMeta, types.NotImplementedType),
+    SetOnce,
 )
 _PURE_BUILTINS = {
     *("abs", "all", "any", "bool", "dict", "divmod", "enumerate", "filter", "float", "frozenset"),

@@ -141,7 +141,8 @@ class Configured(Presets):
         self._built = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        field, kind = self.__dataclass_fields__.get(name), type(self)
+        kind: Any = type(self)
+        field = kind.__dataclass_fields__.get(name)
         if field is None:
             is_ours = kind.__module__.startswith("gym_options.")
             if name in _LIBRARY_NAMES and is_ours and not hasattr(kind, name) and value != 0:
