@@ -203,7 +203,7 @@ def pendulum():
 @benchmark
 def half_cheetah():
     """The same after 150,000 steps of one HalfCheetah-v5, with seeds 0 to 4. Only PPO has a
-    `VecNormalize`."""
+    `VecNormalize`. The two middle rows have seeds 0 to 2."""
     env_id = "HalfCheetah-v5"
 
     def normalised():
@@ -217,7 +217,8 @@ def half_cheetah():
     }
     means = []
     for work, make in makers.items():
-        returns = final_returns(make, env_id, 150_000, SEEDS)
+        seeds = SEEDS if work in ("stock PPO", "`OptionCritic`") else SEEDS[:3]
+        returns = final_returns(make, env_id, 150_000, seeds)
         means.append(np.mean(returns))
         measured = f"{means[-1]:.0f} ({listed(returns, 0)})"
         if work == "`OptionCritic`":

@@ -90,9 +90,9 @@ class OptionCritic(OptionAlgorithm):
     USUAL_FOR_IMAGES = {"learning_rate": 5e-4}
     USUAL_FOR_OPTION_INPUTS = {
         "ent_coef": 0.04,
-        "option_ent_coef": 0.3,
-        "usage_ent_coef": 0.6,
-        "consistency_coef": 0.07,
+        "option_ent_coef": 0.1,
+        "usage_ent_coef": 1.0,
+        "consistency_coef": 0.15,
         "sharing": 0.0,
         "persistence": 2.0,
         "fading": 0.0,

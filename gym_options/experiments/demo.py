@@ -24,7 +24,7 @@ N_ENVS, TRANSFER_STEPS, TRIALS = 16, 40_000, 100
 
 
 def demo(
-    total_timesteps: int = 400_000, episodes: int = 2, seed: int = 0, gif: Path = Path("demo.gif")
+    total_timesteps: int = 240_000, episodes: int = 2, seed: int = 0, gif: Path = Path("demo.gif")
 ) -> None:
     """Learn options on the errands, move them to a route, and show both.
 
