@@ -91,7 +91,7 @@ def learning_curves(
 
 def _layout(env: Any) -> Any:
     if not isinstance(env.unwrapped, GridWorld | Errands):
-        raise ValueError(f"env must be a grid, got {env}")
+        raise ValueError(f"env must be a grid (one, not a vector env), got {env}")
     return env.unwrapped.layout
 
 
@@ -175,6 +175,9 @@ def value_map(
 
 def _one(env: Any, options: Sequence[Option], index: int, task: int) -> TabularOptions:
     """Return one option as tables over the cells of a grid."""
+    _layout(env)
+    if not isinstance(options, Sequence):
+        raise ValueError(f"options must be a sequence, such as model.options; got {options!r}")
     index = check.integer("index", index, 0, len(options) - 1)
     option, grid = known_tables(options[index : index + 1], env), env.unwrapped
     if not isinstance(grid, Errands):

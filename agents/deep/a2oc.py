@@ -45,8 +45,8 @@ class A2OC(OptionAlgorithm):
         use_rms_prop: use RMSprop in place of Adam.
         normalize_advantage: standardise the advantages of each update.
         normalize_values: standardise the critic's targets, and scale advantages alike.
-        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
-            `policy_kwargs`, `seed` and `device`.
+        shared: `option_inputs`, `sharing`, `persistence`, `compile`, `policy_kwargs`, `seed` and
+            the other arguments of `gym_options.agents.deep.base.OptionAlgorithm`.
     """
 
     RELATIVE_COST = 0.05

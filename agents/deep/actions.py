@@ -134,11 +134,11 @@ class Bits(Softmaxes):
 
 
 class Gaussian(Actions):
-    """Box actions. Draws are learned from as they are, and clipped for the env."""
+    """Box actions. Draws are learned from as they are, and clipped or rounded for the env."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space, [])
-        self.outputs = self.size
+        self.outputs, self.whole = self.size, not np.issubdtype(space.dtype, np.floating)
         self.range = torch.tensor((space.high - space.low).ravel()).float().clamp(min=1e-6)
 
     def distribution(self, policy: Tensor) -> distributions.Distribution:
@@ -177,7 +177,7 @@ class Gaussian(Actions):
     def to_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         space = self.space
         clipped = np.minimum(np.maximum(actions.reshape(-1, *space.shape), space.low), space.high)
-        return np.asarray(clipped, dtype=space.dtype)
+        return np.asarray(clipped.round() if self.whole else clipped, dtype=space.dtype)
 
 
 def actions_of(space: spaces.Space[Any]) -> Actions:

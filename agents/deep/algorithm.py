@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from gymnasium.vector import VectorEnv
-from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.vec_env import (
     VecEnv,
     VecNormalize,
@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import (
 from gym_options._files import find_saved, read_header, replacing
 from gym_options.agents.deep import migration, normalization
 from gym_options.agents.deep.settings import Settings, setting_names
-from gym_options.agents.deep.spaces import check_observation_space
+from gym_options.agents.deep.spaces import as_batch, check_observation_space
 from gym_options.envs.vec_env import VecEnvAdapter
 
 FORMAT_VERSION = 2
@@ -108,6 +108,7 @@ class DeepAlgorithm(Settings, BaseAlgorithm):
 
     def _as_seen(self, observations: Any) -> Any:
         """Return raw observations as `predict` takes them."""
+        observations = as_batch(observations, self.observation_space)
         parts = normalization.standardisations(self._vec_normalize_env)
         return normalization.standardised(observations, parts)
 
@@ -180,6 +181,7 @@ class DeepAlgorithm(Settings, BaseAlgorithm):
         header = read_header(path := find_saved(path), cls.__name__, FORMAT_VERSION)
         if header["format"] == 1:
             path = migration.from_format_1(path)
+        env = maybe_make_env(env, verbose=0) if isinstance(env, str) else env
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset)
         model._is_set_up = False
         for name, value in settings.items():

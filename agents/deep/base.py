@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
@@ -238,6 +239,17 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     # Learning.
 
+    def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
+        normalizer = self._vec_normalize_env
+        if not (self.options_frozen and normalizer is not None and normalizer.norm_obs):
+            return super().collect_rollout(callback)
+        # Statistics that moved would change what the frozen options do in a state.
+        training, normalizer.training = normalizer.training, False
+        try:
+            return super().collect_rollout(callback)
+        finally:
+            normalizer.training = training
+
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         """Return the terms of the loss. They are summed, and each is logged as `train/NAME`.
 
@@ -289,10 +301,11 @@ class OptionAlgorithm(CallAndReturn, Presets):
                 self._updater.step(minibatch)
                 self._n_updates += 1
                 self._last_batch = minibatch
-        if not self._updater.read():
+        if broken := self._updater.read():
             raise ValueError(
-                f"the loss is NaN or infinite at step {self.num_timesteps}, and the update was not "
-                "applied; check the env's observations, or lower learning_rate"
+                f"the loss is NaN or infinite at step {self.num_timesteps}, in {broken}, and the "
+                "update was not applied; check those terms and the env's observations, or lower "
+                "learning_rate"
             )
 
     def _enter_training_mode(self) -> None:
@@ -332,6 +345,27 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     # Using what was learned.
 
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]:
+        """Choose actions: follow each env's option, or choose another where it ends.
+
+        Args:
+            observation: one observation, or a batch with one for each env. As everywhere in SB3, a
+                model that was trained under `VecNormalize` takes them normalised.
+            state: what the last call returned. Without it, options are chosen afresh.
+            episode_start: for each env, whether its episode has just begun.
+            deterministic: take modes, and end each option at its median duration.
+
+        Returns:
+            The actions, and the `state` to pass back in. `state.option` is each env's option.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic)
+
     def freeze_options(self, frozen: bool = True) -> Self:
         """Fix the options' policies and terminations, so that only the choice among them learns.
 
@@ -357,7 +391,8 @@ class OptionAlgorithm(CallAndReturn, Presets):
             env: the new task. It must have the same actions, and what the options see: their
                 `option_inputs`, or without those the same observations.
             frozen: keep the options as they are, so that only the choice among them learns.
-            settings: settings of the new agent that differ from this one's.
+            settings: settings of the new agent that differ from this one's, except those that
+                the network is built from.
 
         Returns:
             The new agent. This one is not changed.

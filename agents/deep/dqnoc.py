@@ -62,8 +62,8 @@ class DQNOC(Replaying, OptionAlgorithm):
         termination_ent_coef: the entropy bonus of the terminations.
         max_grad_norm: the gradient is clipped to this norm.
         normalize_values: standardise the critic's targets, and scale and centre advantages.
-        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
-            `policy_kwargs`, `seed` and `device`.
+        shared: `option_inputs`, `sharing`, `persistence`, `compile`, `policy_kwargs`, `seed` and
+            the other arguments of `gym_options.agents.deep.base.OptionAlgorithm`.
     """
 
     RELATIVE_COST = 0.05

@@ -108,6 +108,7 @@ class OptionCriticStep(Step):
         action = actions.mode(heads.policy_of(option)).reshape(-1, *actions.space.shape)
         if isinstance(actions, Gaussian):
             action = action.maximum(self.low.float()).minimum(self.high.float())
+            action = action.round().to(self.low.dtype) if actions.whole else action
         else:
             action = action + self.low
         return action, option, torch.ones_like(survival).where(ends, survival)

@@ -22,6 +22,9 @@ def of_option(table: Tensor, option: Tensor) -> Tensor:
 class Heads:
     """The network's outputs, with gradients. `i` counts the states, and `o` the options.
 
+    `q`, `beta` and `mu` are tensors `[i, o]`, `value` is `[i]`, and `policy` is a distribution.
+    They are computed from these fields.
+
     Attributes:
         policy_rows: `[i, o, :]`, logits; for Box actions, means and then log standard deviations.
         termination_logits: `[i, o]`.

@@ -63,8 +63,8 @@ class OptionCritic(OptionAlgorithm):
         initiation: where options can start: a table `[s, o]`, or a callable from one observation,
             as the policy sees it, to a mask.
         influence: learn an influence function beside the policy over options (thesis 5.5).
-        shared: the arguments of `OptionAlgorithm`, such as `option_inputs`, `compile`,
-            `policy_kwargs`, `seed` and `device`.
+        shared: `option_inputs`, `sharing`, `persistence`, `compile`, `policy_kwargs`, `seed` and
+            the other arguments of `gym_options.agents.deep.base.OptionAlgorithm`.
     """
 
     RELATIVE_COST = 0.4
@@ -205,14 +205,18 @@ class OptionCritic(OptionAlgorithm):
         return super()._policy_settings() | {"influence": self.influence}
 
     def _usual(self) -> dict[str, float]:
+        usual = super()._usual()
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
-        on_box = isinstance(self.action_space, spaces.Box)
-        return super()._usual() | ({"ent_coef": 0.0} if on_box else {})
+        if isinstance(self.action_space, spaces.Box):
+            usual["ent_coef"] = 0.0
+        return usual | ({"fading": 0.0} if self.persistence == 0 else {})
 
     def _apply_settings(self) -> None:
         super()._apply_settings()
         if self.consistency_coef and self.option_inputs is None:
             raise ValueError("consistency_coef needs option_inputs")
+        if self.fading and not self.persistence:
+            raise ValueError("fading needs persistence, whose leanings it fades")
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         terms = super().loss_terms(heads, batch)
@@ -246,7 +250,7 @@ class OptionCritic(OptionAlgorithm):
 
     def train(self, rollout: Rollout) -> None:
         self._descend(self._minibatches(self._batch(rollout)))
-        if self.fading and self.persistence and not self.options_frozen:
+        if not self.options_frozen:
             self._fade(steps=int(rollout.real.sum()))
 
     def _fade(self, *, steps: int) -> None:

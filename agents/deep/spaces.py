@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_options import _checks as check
+from gym_options.agents.deep.batches import stack
 
 SUPPORTED = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
@@ -69,7 +70,26 @@ def check_observations(observation: Any, space: spaces.Space[Any]) -> None:
             sizes = part.n if isinstance(part, spaces.Discrete) else part.nvec
             fits = given.shape[given.ndim - np.ndim(sizes) :] == np.shape(sizes)
             if fits and not ((given >= 0) & (given < sizes)).all():
-                raise ValueError(f"the observation {given} is outside {part}")
+                outside = given[(given < 0) | (given >= sizes)].flat[0]
+                raise ValueError(f"the observation {outside} is outside {part}")
+
+
+def as_batch(observations: Any, space: spaces.Space[Any]) -> Any:
+    """Turn a list of Dict observations, or a dict of batches and single parts, into a batch."""
+    if not isinstance(space, spaces.Dict):
+        return observations
+    if isinstance(observations, list) and observations:
+        return stack(observations)
+    check_observations(observations, space)
+    parts = {key: np.asarray(observations[key]) for key in space}
+    axes = {key: len(space[key].shape or ()) for key in space}
+    sizes = {len(x) for key, x in parts.items() if x.ndim > axes[key]}
+    if len(sizes) > 1:
+        raise ValueError(f"the observations' parts hold different numbers of them: {sorted(sizes)}")
+    return {
+        key: x if x.ndim > axes[key] or not sizes else np.repeat(x[None], max(sizes), axis=0)
+        for key, x in parts.items()
+    }
 
 
 def layer_sizes(net_arch: Any) -> dict[str, list[int]]:

@@ -125,19 +125,19 @@ class Updater:
                 parameter.lerp_(old, broken)
         self._pending.setdefault(names, []).append(torch.cat([values, norm]))
 
-    def read(self) -> bool:
-        """Fetch the steps' figures from the device; return whether all were finite."""
-        finite = True
+    def read(self) -> list[str]:
+        """Fetch the steps' figures from the device; return the names of any that are not finite."""
+        broken: list[str] = []
         for names, rows in self._pending.items():
             *terms, norm = (torch.stack(rows).sum(0) if len(rows) > 1 else rows[0]).tolist()
-            finite &= math.isfinite(sum(terms) + norm)
             sums = dict(zip(names, terms, strict=True), loss=sum(terms), grad_norm=norm)
+            broken += [name for name in (*names, "grad_norm") if not math.isfinite(sums[name])]
             for name, value in sums.items():
                 total = self._sums.setdefault(name, [0.0, 0])
                 total[0] += value
                 total[1] += len(rows)
         self._pending.clear()
-        return finite
+        return broken
 
     def means(self) -> dict[str, float]:
         """Return the mean of each term, of their sum and of the norm since the last call."""
@@ -192,6 +192,8 @@ class CompiledUpdater(Updater):
 
 
 def _stacked(terms: Terms) -> Tensor:
+    if not isinstance(terms, dict):
+        raise ValueError(f"loss_terms must return a dict of tensors by name, got {terms!r}")
     for name, term in terms.items():
         if not isinstance(term, Tensor) or term.dim():
             raise ValueError(

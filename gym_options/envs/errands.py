@@ -194,7 +194,10 @@ def _landmark_positions(layout: Layout, landmarks: Any) -> tuple[int, ...]:
     """Check that the landmarks are distinct floor cells that the starts and each other reach."""
     if not np.iterable(landmarks) or not (cells := list(landmarks)):
         raise ValueError(f"landmarks must be a list of (row, column) pairs, got {landmarks!r}")
-    positions = tuple(layout.state(cell, "landmark") for cell in cells)
+    try:
+        positions = tuple(layout.state(cell, "landmark") for cell in cells)
+    except ValueError as error:
+        raise ValueError(f"{error}; give this map's cells as landmarks=[...]") from None
     if (repeats := np.bincount(positions)).max() > 1:
         cell = layout.cell(int(repeats.argmax()))
         raise ValueError(f"landmarks must differ, but {cell} is repeated")

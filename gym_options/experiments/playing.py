@@ -120,6 +120,8 @@ class Game:
         self._normalise = _normaliser(model, stepper.env)
         self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
         self._wrapper_options = max(facts("n_options"))
+        if derives_from(model, "gym_options", "SMDPAlgorithm") and not self._wrapper_options:
+            raise ValueError("this model chooses among options, so env needs its SMDPWrapper")
         self._most_steps = self._most_decisions = np.inf
         if max_steps is not None:
             self._most_steps, self._most_decisions = max_steps, max(max_steps, endless)

@@ -15,6 +15,13 @@ from gym_options.options import primitive_options
 from gym_options.wrappers import SMDPWrapper
 from tests.helpers import room
 
+
+def whole_torques():
+    return gym.wrappers.TransformAction(
+        gym.make("Pendulum-v1"), np.float32, gym.spaces.Box(-2, 2, (1,), int)
+    )
+
+
 CASES = {
     "masked": (OptionCritic, "MlpPolicy", room, {"initiation": np.tri(8, 4)}),
     "normalised": (A2OC, "MlpPolicy", lambda: gym.make("Pendulum-v1"), {}),
@@ -26,6 +33,7 @@ CASES = {
         {"option_inputs": ["position"]},
     ),
     "multiple": (A2OC, "MlpPolicy", lambda: IdentityEnvMultiDiscrete(3), {}),
+    "whole": (OptionCritic, "MlpPolicy", whole_torques, {"initial_termination": 0.5}),
 }
 
 

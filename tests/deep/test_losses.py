@@ -238,3 +238,12 @@ def test_hooks_pruning_and_batch_norm(kind):
     assert len(model.options) == 4
     model.freeze_options().learn(200)
     assert norm.num_batches_tracked < model._n_updates
+
+
+def test_a_broken_term_is_named():
+    class Broken(OptionCritic):
+        def loss_terms(self, heads, batch):
+            return super().loss_terms(heads, batch) | {"mine": (-heads.beta).log().mean()}
+
+    with pytest.raises(ValueError, match=r"in \['mine'"):
+        small(Broken).learn(64)

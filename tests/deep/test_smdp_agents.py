@@ -12,7 +12,7 @@ from gym_options.discovery import hallway_options
 from gym_options.experiments import score
 from gym_options.options import Option, primitive_options
 from gym_options.wrappers import SMDPWrapper
-from tests.helpers import Constant
+from tests.helpers import Constant, room
 
 both = pytest.mark.parametrize("kind", [SMDPDQN, SMDPPPO])
 
@@ -177,3 +177,10 @@ def test_ppo_leaves_out_the_restarts_of_a_next_step_env():
     model = SMDPPPO("MlpPolicy", envs, n_steps=64, seed=0).learn(2000)
     assert model.inspect(0).value[0] == pytest.approx(5, abs=0.1)
     assert model.primitive_steps == pytest.approx(model.num_timesteps * 7 / 3, abs=5)
+
+
+@pytest.mark.parametrize("kind", [SMDPDQN, SMDPPPO])
+def test_option_numbers_are_never_played_as_actions(kind):
+    model = kind("MlpPolicy", SMDPWrapper(room(), [Option(lambda s: 3, lambda s: 1)]))
+    with pytest.raises(ValueError, match="needs its SMDPWrapper"):
+        score(model, room(), 1)

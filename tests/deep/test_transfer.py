@@ -126,3 +126,20 @@ def test_fourier_features_by_hand():
     quarter = 0.5**0.5  # 0.45 is a quarter of the position's range.
     expected = [quarter, 1, 0, 0, quarter, 0, 1, 1, 0.45, 0]
     np.testing.assert_allclose(features, expected, atol=1e-6)
+
+
+def test_frozen_options_stay_under_a_normaliser():
+    env, states = VecNormalize(make_vec_env("CartPole-v1", 2)), np.eye(4) / 10
+    model = OptionCritic("MlpPolicy", env, seed=0).learn(512).freeze_options()
+    before = model.inspect(states)
+    np.testing.assert_array_equal(model.learn(1024).inspect(states).beta, before.beta)
+    assert env.training
+
+
+def test_inspect_takes_lists_of_dicts_and_single_parts():
+    model = blind(OptionCritic, hall()).learn(512)
+    expected = at_each_cell(model, 1).q
+    for given in [{"position": s, "task": 1} for s in range(7)], {"position": range(7), "task": 1}:
+        np.testing.assert_array_equal(model.inspect(given).q, expected)
+    with pytest.raises(ValueError, match="different numbers"):
+        model.inspect({"position": range(7), "task": [0, 1]})
