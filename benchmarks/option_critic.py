@@ -79,7 +79,7 @@ def like_ours(env, seed, **more):
 @benchmark
 def main_job():
     """The README's program with seeds 0 to 4, then 2000 episodes of each model. The optimum is
-    12.06 steps. With a diversity near 0 the options are copies, which is all that one task needs."""
+    12.06 steps. With a diversity near 0 the options are copies, as befits one task."""
     models = [OptionCritic("MlpPolicy", "FourRooms-v0", seed=seed).learn(60_000) for seed in SEEDS]
     scores = [four_rooms(model) for model in models]
     steps, durations = [s.mean_length for s in scores], [s.mean_duration for s in scores]

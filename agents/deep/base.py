@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -9,7 +10,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
@@ -239,14 +239,15 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     # Learning.
 
-    def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
+    @functools.wraps(CallAndReturn.learn)
+    def learn(self, *arguments: Any, **named: Any) -> Self:
         normalizer = self._vec_normalize_env
         if not (self.options_frozen and normalizer is not None and normalizer.norm_obs):
-            return super().collect_rollout(callback)
+            return super().learn(*arguments, **named)
         # Statistics that moved would change what the frozen options do in a state.
         training, normalizer.training = normalizer.training, False
         try:
-            return super().collect_rollout(callback)
+            return super().learn(*arguments, **named)
         finally:
             normalizer.training = training
 
