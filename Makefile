@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo lint test test-bounds peers benchmarks
+.PHONY: install setup demo lint test test-bounds test-oldest peers benchmarks
+
+PIP := -m pip install --quiet --constraint
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4
+
+install: .venv/.runtime
+
+.venv/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) constraints.txt --editable .
+	touch $@
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
+	$(BIN)/python $(PIP) constraints.txt --editable ".[dev]"
+	touch .venv/.runtime $@
 
-demo: setup
+demo: install
 	$(BIN)/gym-options demo
 
 lint: setup
@@ -20,10 +30,19 @@ lint: setup
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/python $(PYTEST)
 
 test-bounds: setup
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST)
+
+# The suite on the oldest versions that pyproject.toml allows. It needs Python 3.11 or 3.12.
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/python $(PYTEST)
+
+.venv-oldest/.installed: pyproject.toml constraints-oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python $(PIP) constraints-oldest.txt --editable ".[dev]"
+	touch $@
 
 # sbx and rejax need other versions of the dependencies. The rest lets them import our envs.
 peers: .venv-peers/.installed

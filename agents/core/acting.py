@@ -313,7 +313,7 @@ class OptionAgent(ActingAgent):
             raise ValueError(f"{type(self).__name__} has no setting {', '.join(sorted(unknown))}")
         for name in settings.keys() & {"options", "option_inputs", *self._of_the_options()}:
             raise ValueError(f"{name} belongs to the options, which transfer keeps")
-        new = type(self)(env, **{**self.settings, "seed": self.seed, **settings})
+        new = type(self)(env, **self._overridden({**self.settings, "seed": self.seed}, settings))
         new._take_options(self, frozen)
         return new
 

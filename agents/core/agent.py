@@ -285,9 +285,7 @@ class Agent(Configured, SB3Model):
         """
         saved = storage.read(path, cls.__name__)
         with storage.reading(path):
-            spaces, kept = saved["spaces"], saved["settings"]
-            idle = cls._idle(kept | settings)
-            merged = {name: kept[name] for name in kept if name not in idle} | settings
+            spaces, merged = saved["spaces"], cls._overridden(saved["settings"], settings)
         if env is not None:
             env = checked_env(env)
             for theirs, ours in zip((env.observation_space, env.action_space), spaces, strict=True):

@@ -77,6 +77,13 @@ def for_observations(
     return NumberedOptions(tables, space, cut.chosen if cut else None)
 
 
+def unseen_states(states: States, cut: OptionInputs) -> Any:
+    """Return, for each state, a number for the part of it that the options do not see."""
+    seen = seen_states(states, cut)
+    lowest_like_it = np.unique(seen, return_index=True)[1][seen]  # There, the unseen part is 0.
+    return np.unique(np.arange(states.n) - lowest_like_it, return_inverse=True)[1]
+
+
 def seen_states(states: States, cut: OptionInputs) -> Any:
     """Return, for each state, the number of what the options see of it."""
     return States(cut.space).numbers(cut(states.observation(np.arange(states.n))))

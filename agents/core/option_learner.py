@@ -20,6 +20,7 @@ from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.rules import option_gradient as rule
 from gym_options.agents.rules.deciding import GREEDY, SOFTMAX, Chooser
 from gym_options.agents.rules.option_weights import OptionWeights
+from gym_options.agents.rules.roles import Roles
 from gym_options.options import TabularOptions
 
 RELATIVE_COST = 0.5
@@ -49,7 +50,8 @@ class GradientAgent(ActingAgent):
     gamma: float = gamma_setting()
     critic_rate: float = number(0.45, "the values' step size.")
     policy_rate: float | None = number(
-        None, "the policies' step size. None is 0.05 for each option, up to 0.2."
+        None, "the policies' step size. None is 0.05 for each option, up to 0.2; with `update_all` or "
+        "`option_inputs`, 0.05 in all."
     )
     termination_rate: float = number(2.0, "the terminations' step size.")
     mu_rate: float = number(0.1, "the step size of a learned policy over options.")
@@ -102,8 +104,9 @@ class GradientAgent(ActingAgent):
     def _computed_defaults(self) -> dict[str, Any]:
         if self.policies is not None:
             return {}
-        # Bold steps need other options to fall back on.
-        return {"policy_rate": 0.05 * (1 if self.update_all else min(self._n_choices, 4))}
+        # Bold steps need other options to fall back on, as one with a job of its own has not.
+        alone = self.update_all or self._cut() is not None
+        return {"policy_rate": 0.05 * (1 if alone else min(self._n_choices, 4))}
 
     def _learn_options(self, n_options: int, seen: Inputs, cut: OptionInputs | None) -> int:
         """Set up `n_options`, or those of `policies`, that read `seen`. Return how many."""
@@ -135,6 +138,9 @@ class GradientAgent(ActingAgent):
             termination=self._arrays.floats("termination", rows, n),
             bias=self._arrays.floats("bias", n),
         )
+
+    def _roles(self) -> Roles | None:
+        return None
 
     def _rates(self) -> rule.Rates:
         norm, option_norm, n_actions = self._inputs.norm, self._seen.norm, self._n_actions
@@ -177,6 +183,7 @@ class GradientAgent(ActingAgent):
             options=self._option_weights(arrays, features, 2),
             probabilities=known,
             optimism=self._optimism(self.optimistic and features is None),
+            roles=self._roles(),
             recent=arrays.records(
                 "recent",
                 rule.RECENT,

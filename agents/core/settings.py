@@ -117,6 +117,12 @@ class Configured(Presets):
         """Return the settings that have no effect beside these others, each with the reason."""
         return {}
 
+    @classmethod
+    def _overridden(cls, kept: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+        """Return the `given` settings, and those of the `kept` ones that still have an effect."""
+        idle = cls._idle(kept | given)
+        return {name: value for name, value in kept.items() if name not in idle} | given
+
     def _computed_defaults(self) -> dict[str, Any]:
         """Return the values that stand for None, where they depend on the env or other settings."""
         return {}

@@ -20,7 +20,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from gym_options._choosing import best_of, epsilon_greedy_given
+from gym_options._choosing import Best, best_of, epsilon_greedy_given
 from gym_options._encoding import Floats
 from gym_options._records import record_type
 from gym_options._sampling import Stream, categorical, sigmoid, softmax, uniform
@@ -38,6 +38,7 @@ from gym_options.agents.rules.events import HUGE, START, STEP, TERMINATED, bound
 from gym_options.agents.rules.execution import Execution, mask_unavailable, take
 from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
 from gym_options.agents.rules.option_weights import OptionWeights, beta_of, locate_seen, policy_of
+from gym_options.agents.rules.roles import add_bonus, note_use
 from gym_options.agents.rules.weights import add, locate, row_of, u64, value, values
 
 ADVANTAGES = ("action_value", "intra_option", "augmented")
@@ -121,6 +122,7 @@ class Memory(NamedTuple):
     options: OptionWeights
     probabilities: Any
     optimism: Any
+    roles: Any
     recent: Any
     pi: Floats
     scratch: Floats
@@ -239,6 +241,16 @@ def _option_values(m: Memory, state: int, reward: float, event: int, out: Floats
     values(m.features, critic.q, state, out)
 
 
+def _greedy_value(roles: Any, best: Best, q: Floats, scores: Floats) -> float:
+    """V(s'): the value of the option with the best score, which is its value plus any bonus."""
+    if roles is None:
+        return best.value
+    v = -math.inf
+    for o in range(len(q)):
+        v = max(v, q[o] if scores[o] == best.value else -math.inf)
+    return v
+
+
 def option_critic(m: Memory, observation: Any, reward: float, event: int, stream: Stream) -> int:
     """Choose the next option, update from the last step, then act."""
     critic, options, known, settings = m.critic, m.options, m.probabilities, m.settings
@@ -246,7 +258,7 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
     if (critic.q.shape[1], m.scratch.shape[1], m.pi.shape[1]) != (n_options, n_options, n_actions):
         raise AssertionError  # From here on, the compiler knows the sizes.
     now, recent, learns_mu = m.execution.now[0], m.recent[0], critic.mu.shape[1] > 0
-    pi, spare_pi, q, available, mu = m.pi[0], m.pi[1], m.scratch[0], m.scratch[1], m.scratch[2]
+    pi, spare_pi, q, scores, mu = m.pi[0], m.pi[1], m.scratch[0], m.scratch[1], m.scratch[2]
     running = now.option
     _renew_pi(known, options, recent.stale_seen, recent.stale_option, spare_pi)
 
@@ -254,15 +266,17 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
     state = locate(m.features, observation, now.state)
     seen = locate_seen(options.narrowing, observation, state, recent.seen)
     _option_values(m, state, reward, event, q)
-    values(None, m.scratch, 0, available)
-    mask_unavailable(m.fixed, observation, available, -math.inf)
-    best = best_of(available)
-    v = best.value
+    values(None, m.scratch, 0, scores)
+    add_bonus(m.roles, state, now.steps, recent.error_size, scores)
+    running_score = scores[u64(running)]
+    mask_unavailable(m.fixed, observation, scores, -math.inf)
+    best = best_of(scores)
+    v, top_score = _greedy_value(m.roles, best, q, scores), best.value
     if learns_mu:
         values(m.features, critic.mu, state, mu)
         mask_unavailable(m.fixed, observation, mu, -HUGE)
         softmax(mu, mu)
-        v = expectation(mu, q)
+        v = top_score = expectation(mu, q)
     beta = _read_beta(known, options, settings.biased, seen, running)
     scale = 1 / recent.error_size
     cost = settings.cost + settings.relative_cost * recent.error_size
@@ -272,7 +286,7 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
     if learns_mu:
         drawn = categorical(mu, stream)
     else:
-        drawn = epsilon_greedy_given(best, available, settings.epsilon, stream)
+        drawn = epsilon_greedy_given(best, scores, settings.epsilon, stream)
     option = drawn if ended else running
     for o in range(critic.mu.shape[1]):
         mu_step = m.rates.mu * mu[o] * _normalised(settings, q[o] - v, scale)
@@ -291,12 +305,13 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
         if settings.update_all:
             _improve_others(m, Arrival(reward, discount, seen, v, paid, scale), q)
         if event != TERMINATED:
-            advantage = termination_advantage(q[u64(running)], v, cost)
+            advantage = termination_advantage(running_score, top_score, cost)
             _improve_termination(m, seen, running, beta, _normalised(settings, advantage, scale))
         if event != STEP:
             return 0
 
     now.state, now.option, recent.seen = state, option, seen
     now.started += ended
+    note_use(m.roles, state, option)
     _read_pi(m.fixed, known, options, observation, seen, option, pi)
     return take(m.execution, categorical(pi, stream))
