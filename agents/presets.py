@@ -14,7 +14,16 @@ class Presets:
 
     @classmethod
     def from_preset(cls, name: str, *arguments: Any, **settings: Any) -> Self:
-        """Make the agent with the settings `PRESETS[name]`; `settings` override them."""
+        """Make the agent with named settings.
+
+        Args:
+            name: a key of `PRESETS`.
+            *arguments: the constructor's.
+            **settings: they override the preset's.
+
+        Returns:
+            The agent.
+        """
         return cls(
             *arguments, **{**cls.PRESETS[check.choice("preset", name, cls.PRESETS)], **settings}
         )

@@ -1,11 +1,23 @@
 """Small random worlds and options, and exact answers computed the slow, dense way."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
+import pytest
 
-from gym_options import FiniteMDP
+from gym_options import FiniteMDP, planning
 from gym_options.options import TabularOptions
 
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+SOLVERS = [
+    planning.solve,
+    planning.value_iteration,
+    planning.policy_iteration,
+    planning.modified_policy_iteration,
+]
+seeds = pytest.mark.parametrize("seed", range(8))
 ROOM = "#####\n#S..#\n#.#.#\n#..G#\n#####"
 
 

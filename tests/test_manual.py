@@ -2,13 +2,12 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
 from gym_options import agents
+from tests.helpers import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -33,5 +32,5 @@ def test_page(page):
 
 
 def test_every_agent_is_in_the_manual():
-    text = (ROOT / "docs" / "agents.md").read_text(encoding="utf-8")
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*agents.md"))
     assert [name for name in agents.__all__ if f"`{name}" not in text] == []

@@ -1,13 +1,14 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.helpers import ROOT
 
 
 def run(code, **settings):
@@ -21,7 +22,7 @@ def run(code, **settings):
     [
         ("import gym_options", {"torch", "numba", "pygame", "matplotlib", "scipy"}),
         (
-            "from gym_options import discovery, agents as a; a.TDC, a.Sarsa('Taxi-v4').learn(9)",
+            "from gym_options import discovery, kernels, agents as a; a.TD('FrozenLake-v1').learn(9)",
             {"torch", "pygame"},
         ),
     ],
@@ -56,8 +57,19 @@ def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
         (folder / "__pycache__").touch()  # A file in a folder's place stops even root.
     blocked = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], os.devnull)
     code = "import gym_options.agents as a\n"
-    code += "print(a.__file__, a.TD('Taxi-v4').learn(99).num_timesteps)"
+    code += "print(a.__file__, a.TD('FrozenLake-v1').learn(99).num_timesteps)"
     assert run(code, cwd=site, env={**os.environ, **blocked}).split() == [
         str(site / "gym_options/agents/__init__.py"),
         "99",
     ]
+
+
+def test_the_oldest_constraints_are_the_lower_bounds():
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    bounds = [re.sub(r"(\[.*\])?>=([\d.]+).*", r"==\2", requirement) for requirement in needed]
+    assert (ROOT / "constraints-oldest.txt").read_text().splitlines()[1:] == bounds
+
+
+def test_no_test_module_imports_another():
+    imports = re.compile(r"^\s*(from|import) tests\b.*\btest_", re.MULTILINE)
+    assert [x for x in ROOT.glob("tests/**/*.py") if imports.search(x.read_text("utf-8"))] == []

@@ -50,8 +50,9 @@ class GradientAgent(ActingAgent):
     gamma: float = gamma_setting()
     critic_rate: float = number(0.45, "the values' step size.")
     policy_rate: float | None = number(
-        None, "the policies' step size. None is 0.05 for each option, up to 0.2; with `update_all` or "
-        "`option_inputs`, 0.05 in all."
+        None,
+        "the policies' step size. None is 0.05 for each option, up to 0.2; with `update_all` or "
+        "`option_inputs`, 0.05 in all.",
     )
     termination_rate: float = number(2.0, "the terminations' step size.")
     mu_rate: float = number(0.1, "the step size of a learned policy over options.")

@@ -84,6 +84,17 @@ def _step(last: Any) -> Step:
     )
 
 
+def _as_action(answer: Any, n_actions: int, last: Any) -> int:
+    """Return what a rule answered as an action or, if it is none, note it and return -1."""
+    if answer is None:
+        last.answer = np.nan
+        return -1
+    if 0 <= answer < n_actions and answer == int(answer):
+        return int(answer)
+    last.answer = answer
+    return -1
+
+
 @functools.lru_cache(maxsize=256)
 def _adapted(rule: Callable[..., Any]) -> Callable[..., int]:
     """Return a user's rule in the form that the drivers call."""
@@ -99,11 +110,11 @@ def _adapted(rule: Callable[..., Any]) -> Callable[..., int]:
         last.inside = 0
         if event >= TERMINATED:
             return 0
-        if answer is None or not (0 <= answer < m.n_actions and answer == int(answer)):
-            last.answer = np.nan if answer is None else answer
+        last.action = action = _as_action(answer, m.n_actions, last)
+        if action < 0:
+            last.action = 0
             raise _NotAnAction
-        last.action = int(answer)
-        return int(answer)
+        return action
 
     return adapted
 

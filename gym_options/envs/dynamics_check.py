@@ -21,6 +21,7 @@ from gym_options.envs.observing import reader_of
 SIGMAS = 6.0
 """A difference counts if it is this many standard errors, which chance almost never gives."""
 LONGEST_EPISODE = 500
+FEWEST_EPISODES = 30
 
 
 class _Outcome(NamedTuple):
@@ -129,24 +130,43 @@ def _compare_outcomes(
                 )
 
 
+def _summaries(episodes: list[Episode], rewards: list[float]) -> dict[str, list[float]]:
+    """Return some measures, each with a value for every episode that has one."""
+    found: dict[str, list[float]] = defaultdict(list)
+    for episode in episodes:
+        seen = np.array([outcome.observation for _, outcome in episode], dtype=float)
+        paid = [outcome.reward for _, outcome in episode[1:]]
+        actions, changes = np.array([cause[1] for cause, _ in episode[1:]]), np.diff(seen, axis=0)
+        measures = {"length": len(paid), "return": sum(paid)}
+        measures |= {f"chance of a reward of {x:g}": x in paid for x in rewards}
+        entries = {"first value": seen[0], "mean": seen.mean(axis=0)}
+        for action in np.unique(actions):
+            entries[f"change under action {action}"] = changes[actions == action].mean(axis=0)
+            entries[f"size of change under action {action}"] = abs(changes[actions == action]).mean(
+                0
+            )
+        for name, values in entries.items():
+            measures |= {f"{name} of entry {k}": value for k, value in enumerate(values)}
+        for name, value in measures.items():
+            found[name].append(value)
+    return found
+
+
 def _compare_means(theirs: list[Episode], ours: list[Episode]) -> None:
     """Where observations never repeat, whole episodes can still be compared."""
-
-    def summary(episode: Episode) -> list[float]:
-        seen = np.array([outcome.observation for _, outcome in episode], dtype=float)
-        moves, earned = np.diff(seen, axis=0), sum(outcome.reward for _, outcome in episode)
-        return [len(moves), earned, *seen[0], *seen.mean(axis=0), *np.abs(moves).mean(axis=0)]
-
-    a, b = (np.array([summary(episode) for episode in side]) for side in (theirs, ours))
-    if len(a) < 20:
-        return
-    entries = range(len(theirs[0][0][1].observation))
-    measures = "first value", "mean", "mean change"
-    names = ["length", "return", *(f"{x} of entry {k}" for x in measures for k in entries)]
-    errors = np.sqrt((a.var(axis=0) + b.var(axis=0)) / len(a))
-    for name, x, y, error in zip(names, a.mean(axis=0), b.mean(axis=0), errors, strict=True):
-        if abs(x - y) > 1.5 * SIGMAS * error + 1e-4 * max(abs(x), abs(y)):  # Few samples: be lax.
-            raise ValueError(
-                f"the dynamics differ from the env: an episode's {name} averages {x:.6g} by "
-                f"stepping, and {y:.6g} by the dynamics"
+    paid = Counter(outcome.reward for episode in theirs + ours for _, outcome in episode[1:])
+    stepped, simulated = (
+        _summaries(x, [r for r, _ in paid.most_common(20)]) for x in (theirs, ours)
+    )
+    for name in stepped:
+        a, b = np.array(stepped[name], float), np.array(simulated[name], float)
+        if min(len(a), len(b)) >= FEWEST_EPISODES:
+            error, rounding = (
+                math.sqrt(a.var() / len(a) + b.var() / len(b)),
+                1e-4 * (1 + abs(a.mean())),
             )
+            if abs(a.mean() - b.mean()) > SIGMAS * error + rounding:
+                raise ValueError(
+                    f"the dynamics differ from the env: an episode's {name} averages "
+                    f"{a.mean():.6g} by stepping, and {b.mean():.6g} by the dynamics"
+                )

@@ -1,15 +1,15 @@
 """What users saved with a release opens, acts as it did, and goes on learning."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from gym_options import agents
 from tests import released
+from tests.helpers import FIXTURES
 
-FOLDER = Path(__file__).parent / "fixtures" / "format-1"
+FOLDER = FIXTURES / "format-1"
 RECORD = json.loads((FOLDER / "behaviour.json").read_text())
 
 

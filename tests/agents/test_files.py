@@ -7,15 +7,16 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3 import PPO
 
 from gym_options import agents
 from gym_options.experiments import score, sweep
-from tests.helpers import room
+from gym_options.features import OneHot
+from tests.helpers import FIXTURES, room
 
-FIXTURES = Path(__file__).parent / "fixtures"
 both = pytest.mark.parametrize(
     ("kind", "name"), [("TabularOptionCritic", "agent-1.npz"), ("OptionCritic", "model-1.zip")]
 )
@@ -75,9 +76,22 @@ def test_notes_belong_to_one_agent(kind, name, tmp_path):
     assert (load(tmp_path / name).notes, second.notes) == ({"task": "mine"}, {})
 
 
-def test_tabular_files_hold_no_pickle():
-    with np.load(FIXTURES / "agent-1.npz", allow_pickle=False) as archive:
-        assert json.loads(dict(archive)["header"].tobytes())["format"] == 1
+def test_tabular_files_hold_no_pickle(tmp_path):
+    env = gym.make("Errands-v0")
+    learned = agents.TabularOptionCritic(env, option_inputs=["position"]).options
+    agents.SMDPTDC(env, learned, OneHot(416)).save(tmp_path / "tables")
+    agents.TDC(room(), lambda s: np.random.default_rng().random(2)).save(tmp_path / "callable")
+    for path in tmp_path / "tables.npz", tmp_path / "callable.npz":
+        with np.load(path, allow_pickle=False) as archive:
+            assert json.loads(dict(archive)["header"].tobytes())["format"] == 2
+        assert all(name.endswith(".npy") for name in zipfile.ZipFile(path).namelist())
+
+
+def test_format_2_opens_and_goes_on():
+    env = gym.make("Errands-v0", layout="....", landmarks=[(0, 0), (0, 3)])
+    model = agents.TabularOptionCritic.load(FIXTURES / "agent-2.npz", env)
+    assert model.predict({"position": 1, "task": 1}, deterministic=True)[0] == 3
+    assert model.learn(100, reset_num_timesteps=False).num_timesteps == 5100
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a file size limit")

@@ -18,9 +18,9 @@ from gym_options._files import reserved_file, reserved_folder
 from gym_options.cli import main
 from gym_options.experiments import score, training
 from gym_options.experiments.atari import train_atari
-from tests.helpers import room
+from tests.helpers import FIXTURES, room
 
-FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+RELEASED = FIXTURES / "format-1"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
@@ -165,15 +165,15 @@ def test_resume_equals_an_unbroken_run_even_if_the_map_is_edited():
     ],
 )
 def test_resume_refuses_a_change(change, message, refused):
-    shutil.copy(FIXTURES / "cli-QLearning.npz", "m.npz")
+    shutil.copy(RELEASED / "cli-QLearning.npz", "m.npz")
     Path("a.txt").write_text("S.G")
     refused(f"train --resume --out m {change}", message)
 
 
 def test_the_releases_commands_go_on(capsys):
-    shutil.copy(FIXTURES / "cli-QLearning.npz", "q.npz")
-    shutil.copy(FIXTURES / "cli-SMDPPPO.zip", "p.zip")
-    shutil.copytree(FIXTURES / "results-hallway-planning", "out")
+    shutil.copy(RELEASED / "cli-QLearning.npz", "q.npz")
+    shutil.copy(RELEASED / "cli-SMDPPPO.zip", "p.zip")
+    shutil.copytree(RELEASED / "results-hallway-planning", "out")
     before = agents.SMDPPPO.load("p").num_timesteps
     cli("train GridWorld-v0 --resume --out p --steps 64")
     assert agents.SMDPPPO.load("p").num_timesteps == before + 64
@@ -201,15 +201,15 @@ def test_resume_keeps_the_users_own_agent_and_its_wrappers(agent, capsys):
 
 
 def test_a_bare_name_never_stands_for_two_models(refused):
-    shutil.copy(FIXTURES / "cli-SMDPPPO.zip", "m.zip")
+    shutil.copy(RELEASED / "cli-SMDPPPO.zip", "m.zip")
     refused("train FourRooms-v0 --agent QLearning --out m", "m.zip exists")
-    shutil.copy(FIXTURES / "cli-QLearning.npz", "m.npz")
+    shutil.copy(RELEASED / "cli-QLearning.npz", "m.npz")
     for command in "evaluate m", "watch m --out a.gif", "train --resume --out m":
         refused(command, "ambiguous")
 
 
 def test_a_command_keeps_out_of_what_another_is_writing(refused):
-    shutil.copy(FIXTURES / "cli-QLearning.npz", "q.npz")
+    shutil.copy(RELEASED / "cli-QLearning.npz", "q.npz")
     holder = """
 import contextlib, pathlib, time
 from gym_options._files import reserved_file, reserved_folder

@@ -1,6 +1,7 @@
 """The interface of the tabular and linear agents, and their two drivers."""
 
 import _thread
+import csv
 import pickle
 import threading
 
@@ -10,6 +11,7 @@ import pytest
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import Monitor
 
 from gym_options import agents
@@ -17,38 +19,10 @@ from gym_options.discovery import hallway_options
 from gym_options.envs.grid import FourRooms
 from gym_options.experiments import run_episode, score
 from gym_options.features import OneHot, TileCoding, robot_features
+from gym_options.kernels import uncompiled
 from gym_options.options import Option, primitive_options, random_options
-from tests.helpers import ROOM, Constant, Stepped, offset, room
-from tests.test_learning_rules import OPTIONS, PHI
-
-ARGUMENTS = {
-    "TabularOptionCritic": (),
-    "ActorCritic": (),
-    "Sarsa": (),
-    "QLearning": (),
-    "TD": (),
-    "SMDPQLearning": (OPTIONS,),
-    "IntraOptionQLearning": (OPTIONS,),
-    "AugmentedTD": (OPTIONS,),
-    "IntraOptionTD": (OPTIONS,),
-    "IntraOptionModelLearning": (OPTIONS,),
-    "TDC": (PHI,),
-    "LinearOptionCritic": (OneHot(8),),
-    "SMDPTDC": (OPTIONS, PHI),
-    "SMDPLSTD": (OPTIONS, PHI),
-    "LOEM": (OPTIONS, PHI),
-}
-every_agent = pytest.mark.parametrize("name", ARGUMENTS)
-
-
-def make(name, env, seed=0):
-    return getattr(agents, name)(env, *ARGUMENTS[name], seed=seed)
-
-
-def assert_same(a, b):
-    np.testing.assert_array_equal(a.episode_lengths, b.episode_lengths)
-    np.testing.assert_array_equal(a.episode_returns, b.episode_returns)
-    np.testing.assert_equal(a._arrays, b._arrays)
+from tests.agents.cases import OPTIONS, PHI, assert_same, every_agent, make
+from tests.helpers import FIXTURES, ROOM, Constant, Stepped, offset, room
 
 
 @every_agent
@@ -276,3 +250,73 @@ def test_bad_input(call, message):
 def test_nan_reward(name):
     with pytest.raises(ValueError, match="reward nan"):
         make(name, gym.wrappers.TransformReward(room(), lambda r: float("nan"))).learn(100)
+
+
+@every_agent
+def test_uncompiled_rules_do_the_same(name):
+    compiled = make(name, room()).learn(300)
+    with uncompiled():
+        plain = make(name, room()).learn(300)
+        assert plain.predict(np.arange(8))[0].shape == (8,)
+    np.testing.assert_array_equal(plain.episode_lengths, compiled.episode_lengths)
+    for key, array in plain._arrays.items():
+        np.testing.assert_allclose(array.tolist(), compiled._arrays[key].tolist(), atol=1e-9)
+
+
+def test_the_rest_of_sb3s_callbacks(tmp_path):
+    agent = make("TabularOptionCritic", room())
+    agent.set_logger(configure(str(tmp_path), ["csv"]))
+    bar = callbacks.ProgressBarCallback()
+    agent.learn(25_000, [callbacks.LogEveryNTimesteps(10_000), bar])
+    with (tmp_path / "progress.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["time/total_timesteps"] for row in rows] == ["10000", "20000"]
+    twin = make("TabularOptionCritic", room()).learn(20_000)
+    assert float(rows[1]["rollout/ep_len_mean"]) == twin.episode_lengths[-100:].mean()
+    assert float(rows[1]["options/mean_duration"]) == twin.option_statistics["mean_duration"]
+    assert bar.pbar.n == bar.n_calls == 25_000
+    good = callbacks.StopTrainingOnRewardThreshold(0)
+    evaluation = callbacks.EvalCallback(Monitor(room()), good, eval_freq=500, verbose=0)
+    assert agent.learn(10**6, evaluation).num_timesteps == 500
+
+
+def test_the_log_keeps_the_latest_episodes(tmp_path):
+    whole, short = (make("QLearning", room()) for _ in range(2))
+    short.keep_episodes = 1000
+    for agent in whole, short:
+        agent.learn(500_000)
+    kept = len(short.episode_returns)
+    assert 1000 <= kept < 35_000 and short.num_episodes == len(whole.episode_returns) > 100_000
+    np.testing.assert_array_equal(short.episode_returns, whole.episode_returns[-kept:])
+    short.save(tmp_path / "agent")
+    loaded = type(short).load(tmp_path / "agent", room())
+    assert_same(loaded, short)
+    assert len(loaded.learn(total_episodes=60_000).episode_lengths) >= 60_000
+
+
+def test_load_takes_a_new_seed(tmp_path):
+    make("QLearning", room()).learn(100).save(tmp_path / "agent")
+    a, b, again = (
+        agents.QLearning.load(tmp_path / "agent", room(), seed=seed).learn(500)
+        for seed in (1, 2, 1)
+    )
+    assert_same(a, again)
+    assert not np.array_equal(a.q_values, b.q_values)
+
+
+@pytest.mark.parametrize(
+    ("saver", "loader"),
+    [
+        ("Sarsa-index", "QLearning"),
+        ("ActorCritic-index", "TabularOptionCritic"),
+        ("IntraOptionQLearning-index", "SMDPQLearning"),
+        ("IntraOptionTD-index", "AugmentedTD"),
+        ("TDC-car", "SMDPTDC"),
+    ],
+)
+def test_another_agents_file_is_refused(saver, loader, tmp_path):
+    name = saver.split("-")[0]
+    make(name, room()).save(tmp_path / "agent")
+    for path in tmp_path / "agent", FIXTURES / "format-1" / saver:
+        with pytest.raises(ValueError, match=f"saved by {name}, not by {loader}"):
+            getattr(agents, loader).load(path)

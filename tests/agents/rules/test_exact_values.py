@@ -1,22 +1,19 @@
-"""The tabular and linear rules against exact answers, and against each other."""
+"""The tabular and linear rules against exact answers."""
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from scipy.special import logit
 
-from gym_options import FiniteMDP, agents, planning
+from gym_options import agents, planning
 from gym_options.agents.rules.events import STEP
-from gym_options.experiments import score
-from gym_options.features import OneHot, TileCoding, robot_features
+from gym_options.features import OneHot
 from gym_options.kernels import uncompiled
 from gym_options.options import Option, TabularOptions, primitive_options
-from tests.helpers import Constant, cosine, optimal_q, random_tables, room
+from tests.agents.cases import MDP, MU, OPTIONS, PHI
+from tests.helpers import Constant, cosine, optimal_q, room
 
-MDP = FiniteMDP.from_env(room(), 0.9)
-OPTIONS, MU = random_tables(MDP)
 POLICY, LIVE = OPTIONS.policy[:, 0], slice(7)
-PHI = np.column_stack([np.ones(8), np.random.default_rng(0).normal(size=(8, 2))])
 COMMON = {"gamma": 0.9, "seed": 0}
 SETTLING = {"decay_steps": 2000, **COMMON}
 
@@ -149,33 +146,6 @@ def test_smdp_discount():
     ] == pytest.approx(5)
 
 
-def test_reductions():
-    """Each pair follows the same random numbers, so they agree exactly."""
-    env, plain = room(), {"learning_rate": 0.3, "epsilon": 0.2, **COMMON}
-    primitive, linear = primitive_options(env), {"correction_rate": 0, **plain}
-    q = agents.QLearning(env, optimistic=False, **plain).learn(5000).q_values
-    np.testing.assert_array_equal(
-        agents.SMDPQLearning(env, primitive, optimistic=False, **plain).learn(5000).q_values, q
-    )
-    np.testing.assert_array_equal(agents.TDC(env, OneHot(8), **linear).learn(5000).weights, q)
-    np.testing.assert_array_equal(
-        *(
-            x.learn(5000).weights
-            for x in (agents.TDC(env, PHI, **plain), agents.SMDPTDC(env, primitive, PHI, **plain))
-        )
-    )
-    one = agents.TabularOptionCritic(env, 1, **COMMON).learn(5000)
-    np.testing.assert_allclose(
-        one.options.policy[:, 0], agents.ActorCritic(env, **COMMON).learn(5000).policy
-    )
-    table = agents.TabularOptionCritic(env, optimistic=False, **COMMON).learn(5000)
-    np.testing.assert_allclose(
-        agents.LinearOptionCritic(env, OneHot(8), **COMMON).learn(5000).weights,
-        table.q_values,
-        atol=1e-9,
-    )
-
-
 def test_one_step_of_algorithm_5():
     agent = agents.TabularOptionCritic.from_preset("thesis", room(), 2, gamma=0.9, seed=0)
     rule, m = agent._learner
@@ -233,63 +203,3 @@ def test_mean_update_follows_the_exact_gradient(advantage, cost, tau, linear):
         update = (table - before) / 1e-9 / episodes
         assert cosine(update, gradient) > 0.98
         assert np.linalg.norm(update) == pytest.approx(np.linalg.norm(gradient), rel=0.1)
-
-
-@pytest.mark.parametrize("env_id", ["FourRooms-v0", "HallwayGrid-v0", "Taxi-v4", "CliffWalking-v1"])
-def test_default_option_critic_nears_the_optimum(env_id):
-    returns = agents.TabularOptionCritic(env_id, seed=0).learn(1e6).episode_returns[-5000:]
-    best = planning.optimal_return(FiniteMDP.from_env(gym.make(env_id)), 200)
-    assert returns.mean() == pytest.approx(best, rel=0.1)
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{}, {"update_all": True}, {"policy_over_options": "learned"}, {"termination_bias": True}],
-)
-def test_learned_options_are_worth_what_planning_says(settings):
-    agent = agents.TabularOptionCritic("FourRooms-v0", seed=0, **settings).learn(5e5)
-    mdp = FiniteMDP.from_env(agent.env)
-    value = mdp.start @ (agent.mu * planning.evaluate_options(mdp, agent.options, agent.mu)).sum(
-        axis=1
-    )
-    assert value > 0.97 * mdp.start @ planning.solve(mdp).values
-    assert mdp.start @ agent.q_values.max(axis=1) == pytest.approx(value, abs=0.03)
-
-
-def test_learning_only_terminations_keeps_the_policies():
-    straight = TabularOptions(np.eye(4)[None], np.zeros((1, 4)))
-    agent = agents.TabularOptionCritic(room(), policies=straight, seed=0).learn(1e5)
-    np.testing.assert_array_equal(agent.options.policy[3], np.eye(4))
-    assert agent.options.termination[2, 3] > 0.9 > agent.options.termination[1, 3]
-
-
-@pytest.mark.parametrize("reward", [1e-12, 1e12])
-def test_defaults_ignore_the_rewards_scale(reward):
-    agent = agents.TabularOptionCritic(gym.make("GridWorld-v0", goal_reward=reward), seed=0)
-    assert agent.learn(1e5).episode_lengths[-500:].mean() < 8
-
-
-def test_cost_makes_options_last():
-    durations = [
-        agents.TabularOptionCritic("FourRooms-v0", deliberation_cost=c, seed=0)
-        .learn(2e5)
-        .option_statistics["mean_duration"]
-        for c in (0, 0.03)
-    ]
-    assert durations[1] > 3 * durations[0]
-
-
-@pytest.mark.parametrize("kind", [agents.TDC, agents.LinearOptionCritic])
-def test_linear_control(kind):
-    robot = kind("ColoredRooms-v0", robot_features(), seed=0).learn(2e5)
-    assert robot.compiled and score(robot, gym.make("ColoredRooms-v0"), 20, seed=0).mean_length < 25
-    car = gym.make("MountainCar-v0")
-    assert (
-        kind(car, TileCoding(car.observation_space), seed=0)
-        .learn(150_000)
-        .episode_returns[-50:]
-        .mean()
-        > -170
-    )
-    grid = kind(room(obs_type="coords"), TileCoding([0, 0], [4, 4]), seed=0).learn(20_000)
-    assert grid.compiled and grid.episode_lengths[-200:].mean() < 4.5

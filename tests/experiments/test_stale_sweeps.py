@@ -17,8 +17,8 @@ import pytest
 from gym_options.agents import QLearning
 from gym_options.experiments import SweepResult, sweep
 from gym_options.experiments.results import read_block, write_block
+from tests.helpers import FIXTURES
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"seeds": 2, "total_episodes": 3, "n_jobs": 1, "progress_bar": False}
 
 

@@ -5,15 +5,7 @@ from scipy.special import softmax
 
 from benchmarks import worlds
 from gym_options import FiniteMDP, planning
-from tests.helpers import dense, optimal_q, random_mdp, room
-
-SOLVERS = [
-    planning.solve,
-    planning.value_iteration,
-    planning.policy_iteration,
-    planning.modified_policy_iteration,
-]
-seeds = pytest.mark.parametrize("seed", range(8))
+from tests.helpers import SOLVERS, dense, optimal_q, random_mdp, room, seeds
 
 
 def random_policy(mdp, seed):

@@ -6,8 +6,6 @@ import pytest
 from scipy import ndimage
 
 from gym_options.envs.layout import MAPS
-from gym_options.features import RBF, OneHot, TileCoding, robot_features
-from gym_options.wrappers import FeatureWrapper
 
 
 def step_from(start, action=0, **settings):
@@ -94,45 +92,3 @@ def test_typed_plan_reads_like_the_clean_one():
 def test_bad_plans(layout, message):
     with pytest.raises(ValueError, match=message):
         gym.make("ColoredRooms-v0", layout=layout)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_robot_features_equal_the_formula(seed):
-    rng = np.random.default_rng(seed)
-    x, y, degrees, colour = (
-        *rng.uniform(0, 10, 2),
-        rng.choice([0, 330, 356, 93]),
-        np.eye(4)[seed % 4],
-    )
-    u = np.indices((10, 10, 12)).reshape(3, -1)
-    turn = (degrees - 30 * u[2] + 180) % 360 - 180
-    bumps = np.exp(
-        -0.5 * ((x - u[0] - 0.5) ** 2 / 1.2 + (y - u[1] - 0.5) ** 2 / 1.2 + turn**2 / 30)
-    )
-    features = robot_features()([x, y, math.radians(degrees), *colour])
-    np.testing.assert_allclose(features, np.append(colour, bumps * (bumps >= 0.1)), atol=1e-12)
-    assert len(features) == 1204
-
-
-def test_wide_periodic_bumps_count_each_centre_once():
-    np.testing.assert_allclose(
-        RBF([0], [4], 4, 100, periodic=True)([0.0]), np.exp(-np.array([0, 1, 4, 1]) / 200)
-    )
-
-
-def test_tiles_generalise_by_distance_and_clip():
-    tiles = TileCoding([0], [1], tiles=4, n_tilings=8)
-    assert [tiles([0.5]) @ tiles([0.5 + d]) for d in (0, 0.125, 0.25)] == [8, 4, 0]
-    np.testing.assert_array_equal(tiles([7]), tiles([1]))
-
-
-def test_feature_wrapper():
-    assert FeatureWrapper(gym.make("GridWorld-v0", layout=".SG"), OneHot(3)).reset()[
-        0
-    ].tolist() == [0, 1, 0]
-    env = FeatureWrapper(gym.make("ColoredRooms-v0"), robot_features())
-    assert env.observation_space.contains(env.reset()[0])
-    with pytest.raises(ValueError, match="features are for 3 states"):
-        FeatureWrapper(gym.make("FourRooms-v0"), OneHot(3))
-    with pytest.raises(ValueError, match="7 finite numbers"):
-        robot_features()([np.nan] * 7)
