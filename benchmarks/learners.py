@@ -5,12 +5,13 @@ import tempfile
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.harness import Row, benchmark, best_seconds, run_script, stepping
+from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script, stepping
 from benchmarks.worlds import maze, rooms
 from gym_options import FiniteMDP, agents, planning
 from gym_options.discovery import hallway_options
 from gym_options.experiments import sweep
 from gym_options.experiments.catalog import default_features
+from gym_options.experiments.errands import ROUTE, roles
 from gym_options.features import robot_features
 from gym_options.options import primitive_options, random_options
 
@@ -101,6 +102,41 @@ def transfer():
             f"{mean:.1f} ± {mean - low:.1f}",
             mean <= 20 if ours else None,
         )
+
+
+@benchmark
+def errands():
+    """Default `TabularOptionCritic` with `option_inputs=["position"]`: a million steps on the
+    errands and, frozen, a million on the route of six; seeds 0 to 9. Each option has a role if each
+    landmark has its own, with beta of 0.8 or more there and 0.1 or less elsewhere. The defaults
+    were tuned with other seeds, on four rooms and on a third map."""
+    maze_world = {"layout": rooms(3, 4), "landmarks": [(1, 1), (2, 13), (13, 2), (8, 8)]}
+    for name, settings in ("four rooms", {}), ("nine rooms", maze_world):
+        env, route = (gym.make("Errands-v0", route=x, **settings) for x in (None, ROUTE))
+        timed = gym.make("Errands-v0", route=ROUTE, step_reward=-1, goal_reward=-1, **settings)
+        mdp = FiniteMDP.from_env(timed, gamma=1)
+        fewest = -mdp.start @ planning.solve(mdp).values
+        best, runs = planning.optimal_return(FiniteMDP.from_env(env), 1000), []
+        agents.TabularOptionCritic(env, option_inputs=["position"]).learn(1)
+        for seed in range(10):
+            began = clock()
+            agent = agents.TabularOptionCritic(env, option_inputs=["position"], seed=seed).learn(
+                1e6
+            )
+            learned = clock()
+            steps = agent.transfer(route).learn(1e6).episode_lengths[-200:].mean()
+            seconds, found = max(learned - began, clock() - learned), roles(agent, env)
+            apart = found.beta_there.min() >= 0.8 and found.beta_elsewhere.max() <= 0.1
+            earned = agent.episode_returns[-50:].mean() / best
+            runs.append((apart and len(set(found.option)) == 4, earned, steps / fewest, seconds))
+        distinct, earned, steps, seconds = np.transpose(runs)
+        for work, met, detail in [
+            ("a role for each option", distinct > 0, ""),
+            ("90% of the optimal return", earned >= 0.9, f"; worst {earned.min():.0%}"),
+            ("route within 25% of the optimum", steps <= 1.25, f"; worst {steps.max():.2f}x"),
+            ("each run under a second", seconds < 1, f"; worst {seconds.max():.2f} s"),
+        ]:
+            yield Row(f"{name}: {work}", "9 seeds", f"{met.sum()}{detail}", met.sum() >= 9)
 
 
 @benchmark

@@ -22,7 +22,8 @@ def run(code, **settings):
     [
         ("import gym_options", {"torch", "numba", "pygame", "matplotlib", "scipy"}),
         (
-            "from gym_options import discovery, kernels, agents as a; a.TD('FrozenLake-v1').learn(9)",
+            "from gym_options import discovery, kernels, agents as a\n"
+            "a.TDC, a.Sarsa('FrozenLake-v1').learn(9)",
             {"torch", "pygame"},
         ),
     ],

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_options import _checks as check
@@ -24,7 +25,7 @@ def fast_in_bfloat16() -> bool:
     """Whether the default device computes in bfloat16. Elsewhere it is emulated, and slow."""
     if torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return bool(get_host_cpu_features().get("avx512bf16"))
 
 
 AGENTS: dict[str, tuple[Any, int, dict[str, Any]]] = {
