@@ -1,11 +1,14 @@
 """The tabular and linear learners."""
 
+import subprocess
+import sys
 import tempfile
 
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.harness import Row, benchmark, best_seconds, clock, run_script, stepping
+from benchmarks.deep_speed import ROOT, release
+from benchmarks.harness import Row, benchmark, best_seconds, clock, stepping
 from benchmarks.worlds import maze, rooms
 from gym_options import FiniteMDP, agents, planning
 from gym_options.discovery import hallway_options
@@ -180,11 +183,15 @@ def other_worlds():
 
 @benchmark
 def start_up():
-    """Wall time of a whole script that trains `TabularOptionCritic` for 100,000 steps."""
+    """CPU time of a whole script that trains `TabularOptionCritic` for 100,000 steps, beside the
+    first release's. The warm figure is the best of 5."""
+    code = "import os, sys, time; os.environ['NUMBA_CACHE_DIR'] = {!r}; sys.path.insert(0, {!r})\n"
+    code += "from gym_options.agents import TabularOptionCritic\n"
+    code += "TabularOptionCritic('FourRooms-v0').learn(1e5); print(time.process_time())"
     with tempfile.TemporaryDirectory() as cache:
-        code = f"import os; os.environ['NUMBA_CACHE_DIR'] = {cache!r}\n"
-        code += "from gym_options.agents import TabularOptionCritic\n"
-        code += "TabularOptionCritic('FourRooms-v0').learn(1e5)"
-        cold, *warm = (run_script(code)[0] for _ in range(4))
-    yield Row("cold cache", "under 10 s", f"{cold:.1f} s", cold < 10)
-    yield Row("warm cache", "under 1.5 s", f"{np.min(warm):.2f} s", min(warm) < 1.5)
+        commands = [
+            [sys.executable, "-c", code.format(cache, str(x))] for x in (ROOT, release().name)
+        ]
+        cold, *warm = ([float(subprocess.check_output(x)) for x in commands] for _ in range(6))
+    for work, limit, (now, then) in ("cold cache", 10, cold), ("warm cache", 1.5, np.min(warm, 0)):
+        yield Row(work, f"under {limit} s", f"{now:.2f} s; the release {then:.2f} s", now < limit)

@@ -140,6 +140,9 @@ def set_once() -> Any:
 
 
 def frozen(values: NDArray[Any]) -> NDArray[Any]:
-    """Mark a checked array read-only, so that what was checked stays true for the kernels."""
+    """Mark a checked array read-only, so that what was checked stays true for the kernels.
+
+    What is returned is a view, which cannot be resized either.
+    """
     values.flags.writeable = False
-    return values
+    return values.view()

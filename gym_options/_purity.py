@@ -156,7 +156,8 @@ class Reads:
         self._visited[id(value)] = value
         parts: Collection[Any] = ()
         if type(value) is np.ndarray and value.dtype != object:
-            if value.flags.writeable or value.base is not None:
+            owner = value if value.base is None else value.base
+            if value.flags.writeable or not isinstance(owner, np.ndarray) or owner.flags.writeable:
                 self._watch((id(value), ""), name, value.tobytes)
         elif type(value) in (list, set, dict):
             self._watch((id(value), ""), name, functools.partial(_entries, value))

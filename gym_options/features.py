@@ -29,8 +29,8 @@ MAX_FEATURES = 2**26
 
 
 def _fixed(spec: Any) -> Any:
-    """Return read-only views of a spec's arrays, which can be neither edited nor resized."""
-    return spec._make(check.frozen(x)[...] if isinstance(x, np.ndarray) else x for x in spec)
+    """Return a spec whose arrays can be neither edited nor resized."""
+    return spec._make(check.frozen(x) if isinstance(x, np.ndarray) else x for x in spec)
 
 
 DENSE = _fixed(Bumps(np.zeros((0, 5)), 1.0))

@@ -296,6 +296,11 @@ class FiniteMDP:
         sums = np.cumsum(self.start)
         return check.frozen(sums / sums[-1])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(getattr(FiniteMDP, name, None), cached_property):
+            raise ValueError(f"{name} follows from the outcomes; make a new FiniteMDP")
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():  # Unpickled arrays come back writable.
             self.__dict__[name] = check.frozen(value) if isinstance(value, np.ndarray) else value

@@ -38,7 +38,8 @@ def _observes_states(env: Any) -> bool:
 
 
 def _observes_cells(grid: GridWorld) -> bool:
-    return grid.obs_type == "coords" and _counts(grid.action_space, grid.mdp.n_actions)
+    cells = grid.obs_type == "coords" and np.shape(grid.layout.cells) == (grid.mdp.n_states, 2)
+    return cells and _counts(grid.action_space, grid.mdp.n_actions)
 
 
 def _cell_world(grid: GridWorld, copies: int) -> FiniteWorld:

@@ -14,6 +14,7 @@ import gymnasium as gym
 
 from gym_options import _checks as check
 from gym_options import agents
+from gym_options._states import States, is_finite
 from gym_options.mdp import FiniteMDP
 
 STOCK = {"ppo": "PPO", "a2c": "A2C", "dqn": "DQN"}
@@ -86,6 +87,8 @@ def default_features(env: gym.Env[Any, Any]) -> Any:
     space, plan = env.observation_space, getattr(env.unwrapped, "plan", None)
     if isinstance(space, gym.spaces.Discrete):
         return features.OneHot(space)
+    if is_finite(space):
+        return features.OneHot(States(space).n)
     if plan is not None and space == env.unwrapped.observation_space:
         return features.robot_features(plan.width, plan.height)
     if not isinstance(space, gym.spaces.Box) or not space.is_bounded() or space.low.size > 6:

@@ -39,6 +39,9 @@ class _Tables:
         return np.asarray(np.abs(policy - own[:, None]).sum(axis=2) / 2)
 
     def option_actions(self, observations: Any, option: int, deterministic: bool) -> NDArray[Any]:
+        if isinstance(observations, dict):
+            rows = zip(*observations.values(), strict=True)
+            observations = [dict(zip(observations, row, strict=True)) for row in rows]
         policy = self.options.tables_at(list(observations)).policy[:, option]
         chosen = policy if deterministic else self.rng.multinomial(1, policy)
         return np.asarray(self.options.first_action + chosen.argmax(axis=1))

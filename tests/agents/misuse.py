@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options import agents
-from gym_options.envs import grid_model
+from gym_options.envs import grid_model, layout
 from gym_options.features import RBF, OneHot, TableFeatures
 from gym_options.options import TabularOptions, random_options
 from tests.helpers import random_mdp, room
@@ -51,7 +51,15 @@ def strange_value(rng):
 
 def public_attribute(agent, rng):
     base = agent.env.unwrapped
-    owners = [agent, agent, base, base.mdp, base.action_space, *agent.settings.values()]
+    owners = [
+        agent,
+        agent,
+        base,
+        base.mdp,
+        base.layout,
+        base.action_space,
+        *agent.settings.values(),
+    ]
     owner = pick(rng, [x for x in owners if hasattr(x, "__dict__")])
     names = [x for x in dir(owner) if x[0] != "_" and not callable(getattr(type(owner), x, None))]
     return owner, pick(rng, names)
@@ -66,7 +74,7 @@ def edit_in_place(agent, rng, folder):
     array = pick(rng, found) if isinstance(found, tuple) and found else found
     if isinstance(array, np.ndarray) and rng.random() < 0.5:
         array[...] = pick(rng, NUMBERS)
-    elif isinstance(array, np.ndarray) and array.flags.writeable:
+    elif isinstance(array, np.ndarray):
         array.resize(1, refcheck=False)
 
 
@@ -116,7 +124,8 @@ def main(rounds):
                     agent = pick(rng, misuses)(agent, rng, Path(folder)) or agent
                 with anything_but_out_of_bounds(learned):
                     agent.learn(100, reset_num_timesteps=False)
-            grid_model._build_cached.cache_clear()  # Grids share their models.
+            grid_model._build_cached.cache_clear()  # Grids share their models and layouts.
+            layout._parse_cached.cache_clear()
     print(np.mean(learned))
 
 
