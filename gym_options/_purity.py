@@ -57,6 +57,7 @@ _MAKING = {"__init__", "__new__"}
 _NEVER_IMPLICIT = {"__init_subclass__", "__class_getitem__", "__repr__", "__str__", "__reduce__"}
 _NEVER_IMPLICIT |= {"__setattr__", "__delattr__", "__getstate__", "__setstate__", "__del__"}
 _NEVER_IMPLICIT |= {"__enter__", "__exit__", "__getnewargs__", "__deepcopy__", "__copy__"}
+_NEVER_IMPLICIT |= {"__replace__", "__annotate__", "__annotate_func__"}
 # What an env holds that no step or reset changes.
 _SCENERY = {"layout", "landmarks", "landmark_positions", "observation_space", "action_space"}
 _SCENERY |= {"desc", "locs", "ncol", "nrow", "shape"}  # Of the toy-text envs.

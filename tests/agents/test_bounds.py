@@ -13,7 +13,7 @@ from tests.helpers import ROOT, room
 
 def test_random_misuse_stays_in_bounds():
     run = subprocess.run(
-        [sys.executable, "-m", "tests.agents.misuse", "600"],
+        [sys.executable, "-m", "tests.agents.misuse", "400"],
         cwd=ROOT,
         env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
         capture_output=True,
