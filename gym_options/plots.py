@@ -21,6 +21,7 @@ from gym_options._palette import FLOORS, PALETTE, WALL, option_colour
 from gym_options.envs.errands import Errands
 from gym_options.envs.grid import GridWorld
 from gym_options.envs.layout import MOVES
+from gym_options.envs.robot import ColoredRooms
 from gym_options.options import Option, TabularOptions, known_tables
 
 __all__ = [
@@ -103,7 +104,7 @@ def _marked(grid: GridWorld | Errands) -> Sequence[int]:
 def _world(env: Any, ax: Axes, colours: bool = True) -> Axes:
     """Draw the walls and the goal of a grid or of the robot's floor."""
     base = env.unwrapped
-    if hasattr(base, "plan"):
+    if isinstance(base, ColoredRooms):
         plan = base.plan
         if colours:
             extent = 0, plan.width, 0, plan.height
@@ -148,7 +149,7 @@ def value_map(
     For the robot they are a function of a batch of observations, shown at the best heading.
     """
     ax, base = _axes(ax), env.unwrapped
-    if hasattr(base, "plan"):
+    if isinstance(base, ColoredRooms):
         plan, fine = base.plan, max(30 // max(base.plan.width, base.plan.height), 1)
         x, y, heading = (
             np.indices((fine * plan.width, fine * plan.height, 12)).reshape(3, -1) + 0.5
@@ -297,7 +298,7 @@ def trajectory(env: Any, episode: Any, ax: Axes | None = None, *, legend: bool =
     seen = np.array(
         [x.get("position", x.get("observation")) if isinstance(x, dict) else x for x in seen]
     )
-    if hasattr(env.unwrapped, "plan"):
+    if isinstance(env.unwrapped, ColoredRooms):
         points = seen[:, :2]
     elif seen.ndim <= 2:
         points = (_layout(env).cells[seen] if seen.ndim == 1 else seen)[:, ::-1]

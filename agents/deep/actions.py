@@ -121,7 +121,7 @@ class Bits(Softmaxes):
     """MultiBinary actions: a softmax over 0 and 1 for each bit."""
 
     def __init__(self, space: spaces.MultiBinary) -> None:
-        super().__init__(spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8))
+        super().__init__(spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8))  # type: ignore[arg-type]
 
     def _padded(self, policy: Tensor) -> Tensor:
         return policy.unflatten(-1, (-1, 2))

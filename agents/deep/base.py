@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -225,7 +225,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         if self.bfloat16 and not any(encoder.has_extractor for encoder in encoders):
             raise ValueError("bfloat16 needs images, or a features_extractor_class")
         for encoder in encoders:
-            encoder.bfloat16 = self.bfloat16
+            encoder.in_bfloat16 = self.bfloat16
         self.policy.initiation = checked_initiation(
             vars(self).get("initiation"), self.observation_space, self.n_options
         )
@@ -239,17 +239,15 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     # Learning.
 
-    @functools.wraps(CallAndReturn.learn)
-    def learn(self, *arguments: Any, **named: Any) -> Self:
+    @contextlib.contextmanager
+    def _learning(self) -> Iterator[None]:
+        """Hold a normaliser still where its moving would change what frozen options do."""
         normalizer = self._vec_normalize_env
-        if not (self.options_frozen and normalizer is not None and normalizer.norm_obs):
-            return super().learn(*arguments, **named)
-        # Statistics that moved would change what the frozen options do in a state.
-        training, normalizer.training = normalizer.training, False
-        try:
-            return super().learn(*arguments, **named)
-        finally:
-            normalizer.training = training
+        with contextlib.ExitStack() as stack:
+            if self.options_frozen and normalizer is not None and normalizer.norm_obs:
+                stack.callback(setattr, normalizer, "training", normalizer.training)
+                normalizer.training = False
+            yield
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         """Return the terms of the loss. They are summed, and each is logged as `train/NAME`.

@@ -22,5 +22,5 @@ class Locals(UserDict[str, Any]):
             self.data[name] = value = value.compute()
         return value
 
-    def update(self, other: Any = (), /, **named: Any) -> None:  # type: ignore[override]
+    def update(self, other: Any = (), /, **named: Any) -> None:
         self.data.update(other.data if isinstance(other, Locals) else other, **named)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from typing import Any, Self
@@ -94,18 +95,29 @@ class CallAndReturn(DeepAlgorithm):
         if self.env is None:
             raise ValueError("env is missing: pass it to load, or call set_env")
         resets = reset_num_timesteps or self._last_obs is None
-        total_timesteps, callback = self._setup_learn(
-            check.integer("total_timesteps", total_timesteps, 0),
-            callback,
-            reset_num_timesteps,
-            tb_log_name or type(self).__name__,
-            progress_bar,
-        )
-        if resets:
-            self._begin_episodes()
-        self._counts = OptionCounts(self.n_options)
-        iteration, interval = 0, log_interval or self.default_log_interval
-        callback.on_training_start(Locals(locals()), globals())  # type: ignore[arg-type]
+        with self._learning():
+            total_timesteps, callback = self._setup_learn(
+                check.integer("total_timesteps", total_timesteps, 0),
+                callback,
+                reset_num_timesteps,
+                tb_log_name or type(self).__name__,
+                progress_bar,
+            )
+            if resets:
+                self._begin_episodes()
+            self._counts = OptionCounts(self.n_options)
+            callback.on_training_start(Locals(locals() | {"iteration": 0}), globals())  # type: ignore[arg-type]
+            self._alternate(total_timesteps, callback, log_interval or self.default_log_interval)
+            callback.on_training_end()
+        return self
+
+    def _learning(self) -> contextlib.AbstractContextManager[None]:
+        """Return the context of a call of `learn`."""
+        return contextlib.nullcontext()
+
+    def _alternate(self, total_timesteps: int, callback: BaseCallback, interval: int) -> None:
+        """Collect and train in turn, and log after each `interval` rollouts."""
+        iteration = 0
         while self.num_timesteps < total_timesteps:
             callback.on_rollout_start()
             if (rollout := self.collect_rollout(callback)) is None:
@@ -125,8 +137,6 @@ class CallAndReturn(DeepAlgorithm):
             if iteration % interval == 0 or self.num_timesteps >= total_timesteps:
                 self.logger.record("time/iterations", iteration, exclude="tensorboard")
                 self.dump_logs()
-        callback.on_training_end()
-        return self
 
     def _begin_episodes(self) -> None:
         """Take note that every env has just been reset."""
@@ -175,7 +185,7 @@ class CallAndReturn(DeepAlgorithm):
             if np.count_nonzero(dones):
                 self._last_option = np.where(dones, none, self._last_option)
                 self._update_info_buffer(infos, dones)
-                for e in np.flatnonzero(dones):
+                for e in np.flatnonzero(dones).tolist():
                     self._episode_num += 1
                     rollout.end_episode(t, e, infos[e])
 

@@ -234,7 +234,7 @@ class DQNOC(Replaying, OptionAlgorithm):
         if self.lifetime_steps <= self.learning_starts or held < max(enough, 2 * self.n_envs):
             return
         self._entropy_now.fill_(
-            self._falling(self.initial_ent_coef, self.ent_coef, steps=self.lifetime_steps)
+            self._falling(self.initial_ent_coef or 0, self.ent_coef or 0, steps=self.lifetime_steps)
         )
         self._descend(self._batches(rollout))
         if self.lifetime_steps - self._target_updated_at >= self.target_update_interval:

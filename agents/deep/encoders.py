@@ -52,10 +52,11 @@ class ImageTrunk(BaseFeaturesExtractor):
             dqn = NatureCNN(spaces.Box(0, 1, shape), self.features_dim, normalized_image=True)
             self.cnn, self.linear = dqn.cnn, dqn.linear
             return
+        rows, columns = (-(-side // 8) for side in shape[1:])
         self.cnn = nn.Sequential(
             nn.Conv2d(shape[0], 16, 3, padding=1),
             nn.ReLU(),
-            nn.Conv2d(16, 32, 3, padding=1, stride=tuple(-(-side // 8) for side in shape[1:])),
+            nn.Conv2d(16, 32, 3, padding=1, stride=(rows, columns)),
             nn.ReLU(),
             nn.Flatten(),
         )
@@ -129,7 +130,7 @@ class Encoder(nn.Module):
     Attributes:
         size: the length of a row with its one-hot parts written out.
         dense_columns: where the other parts are in such a row.
-        bfloat16: whether to run the extractors in bfloat16.
+        in_bfloat16: whether to run the extractors in bfloat16.
     """
 
     offsets: Tensor
@@ -146,7 +147,7 @@ class Encoder(nn.Module):
         octaves: int = 0,
     ) -> None:
         super().__init__()
-        self.space, self.normalize_images, self.bfloat16 = space, normalize_images, False
+        self.space, self.normalize_images, self.in_bfloat16 = space, normalize_images, False
         self.keyed = isinstance(space, spaces.Dict)
         self.parts: dict[str, Any] = dict(space.spaces) if self.keyed else {"": space}  # type: ignore[attr-defined]
         self.in_bytes = [k for k, x in self.parts.items() if normalize_images and is_image_space(x)]
@@ -222,7 +223,7 @@ class Encoder(nn.Module):
                 standardiser.update(self._numbers(key, part))
 
     def _extract(self, extractor: nn.Module, inputs: Any) -> Tensor:
-        with torch.autocast(self.offsets.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(self.offsets.device.type, torch.bfloat16, enabled=self.in_bfloat16):
             features: Tensor = extractor(inputs)
         return features.float()
 

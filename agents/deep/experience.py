@@ -73,7 +73,7 @@ class Experience:
 
     def real(self, rows: Tensor) -> Tensor:
         """Leave out the rows in which an env only restarted."""
-        return rows if self._real is None else map_steps(lambda x: x[self._real], rows)  # type: ignore[no-any-return]
+        return rows if self._real is None else map_steps(lambda x: x[self._real], rows)
 
     def arrival_values(self, cost: Tensor | float) -> Tensor:
         """Return U(s, o), for a deliberation cost that counts in the values."""
@@ -152,7 +152,7 @@ def _in_chunks(network: torch.nn.Module, observations: Tensor, allowed: Tensor |
     parts = observations.values() if isinstance(observations, dict) else [observations]
     n, n_bytes = count(observations), sum(part.nbytes for part in parts)
     if n_bytes <= CHUNK_BYTES:
-        return network(observations, allowed)  # type: ignore[no-any-return]
+        return network(observations, allowed)
     size = max(n * CHUNK_BYTES // n_bytes, 1)
     chunks = [slice(first, first + size) for first in range(0, n, size)]
     return Heads.joined(

@@ -87,7 +87,7 @@ class OptionCriticStep(Step):
             raise ValueError("export cannot hold a callable initiation; give it as a table [s, o]")
         self.network = policy.snapshot().network.cpu()
         for encoder in self.network.encoder, self.network.option_encoder or self.network.encoder:
-            encoder.bfloat16 = False
+            encoder.in_bfloat16 = False
         self.network.epsilon.zero_()
         table, space = policy.initiation, self.network.actions.space
         self.register_buffer("initiation", None if table is None else torch.tensor(table))
@@ -138,7 +138,7 @@ def write(step: Step, path: str | Path) -> None:
     examples = (*(part.example for part in step.parts), *step.state.values())
     batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in examples),)
-    program = torch.export.export(step.eval(), examples, dynamic_shapes=shapes)  # type: ignore[arg-type]
+    program = torch.export.export(step.eval(), examples, dynamic_shapes=shapes)
     for node in program.graph.nodes:  # They name the folders of the code that was traced.
         node.meta.pop("stack_trace", None)
     with replacing(path) as scratch:

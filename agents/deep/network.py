@@ -91,8 +91,8 @@ class OptionNetwork(nn.Module):
         with torch.no_grad():
             for parameter in *self.actor[-1].parameters(), *self.critic[-1].parameters():
                 parameter.mul_(0.01)  # Near uniform policies, and even terminations.
-            for parameter in self.value_layer():
-                parameter.zero_()  # Until a reward is seen, advantages are then zero, not noise.
+            for weights in self.value_layer():
+                weights.zero_()  # Until a reward is seen, advantages are then zero, not noise.
 
     @torch.no_grad()
     def start_options(self, *, persistence: float, termination: float) -> None:

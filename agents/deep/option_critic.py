@@ -162,7 +162,7 @@ class OptionCritic(OptionAlgorithm):
         super().__init__(policy, env, learning_rate=learning_rate, n_options=n_options, **shared)
         self.deliberation_cost = deliberation_cost
         self.cost_discount = cost_discount
-        self.n_steps = n_steps  # type: ignore[assignment]
+        self.n_steps = n_steps
         self.batch_size = batch_size
         self.n_epochs = n_epochs
         self.gamma = gamma

@@ -114,8 +114,7 @@ class Settings:
         """Bring whatever is derived from the settings up to date."""
 
 
-@functools.cache
-def setting_names(agent: type) -> frozenset[str]:
+def _setting_names(agent: type) -> frozenset[str]:
     """Return the names of the optional arguments of an agent's constructors."""
     kinds = [kind for kind in agent.__mro__ if ".common." not in kind.__module__]
     names = {
@@ -126,3 +125,6 @@ def setting_names(agent: type) -> frozenset[str]:
         if parameter.default is not parameter.empty
     }
     return frozenset(names - {"_init_setup_model"})
+
+
+setting_names: Callable[[type], frozenset[str]] = functools.cache(_setting_names)

@@ -58,7 +58,7 @@ class PrimitiveMonitor(VecEnvWrapper):
         return observations, rewards, dones, infos
 
 
-class _EnvFinder(cloudpickle.Pickler):  # type: ignore[misc]
+class _EnvFinder(cloudpickle.Pickler):
     """Walks through all that some callables refer to, and notes whether an env is among it."""
 
     found = False
@@ -135,7 +135,7 @@ class SMDPAlgorithm(DeepAlgorithm):
 
     def _setup_model(self) -> None:
         given, self.policy_kwargs = self.policy_kwargs, self._policy_settings()
-        super()._setup_model()
+        super()._setup_model()  # type: ignore[safe-super]
         self.policy_kwargs = given
         self.value_scale = ValueScale().to(self.device)
         for layer in self._value_layers():

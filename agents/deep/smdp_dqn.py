@@ -20,7 +20,7 @@ from gym_options.agents.deep.spaces import layer_sizes
 from gym_options.agents.inspection import Inspection
 
 
-class SMDPDQN(SMDPAlgorithm, Replaying, DQN):  # type: ignore[misc]
+class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
     """DQN on an `SMDPWrapper`, with the target R + γ^k max Q over the options that can start.
 
     Args:

@@ -82,7 +82,7 @@ class _Logits(nn.Module):
         return logits
 
 
-class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
+class SMDPPPO(SMDPAlgorithm, MaskablePPO):
     """MaskablePPO on an `SMDPWrapper`, with γ^k in GAE and in time-limit bootstraps.
 
     Args:
@@ -140,7 +140,7 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):  # type: ignore[misc]
         self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int, *more: Any
     ) -> bool:
         """Collect into a buffer that fits the settings as they are now."""
-        self.rollout_buffer = self.rollout_buffer_class(  # type: ignore[assignment,misc]
+        self.rollout_buffer = self.rollout_buffer_class(  # type: ignore[misc]
             n_rollout_steps, self.observation_space, self.action_space, self.device,
             gae_lambda=self.gae_lambda, n_envs=self.n_envs, **self.rollout_buffer_kwargs,
         )  # fmt: skip

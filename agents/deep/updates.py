@@ -25,7 +25,7 @@ class Minibatch(NamedTuple):
     def taken(self) -> Batch:
         """Return those rows as a batch of their own."""
         batch, rows = self
-        return batch if rows is None else map_steps(lambda x: x.index_select(0, rows), batch)  # type: ignore[no-any-return]
+        return batch if rows is None else map_steps(lambda x: x.index_select(0, rows), batch)
 
 
 class AdamState(NamedTuple):

@@ -17,7 +17,7 @@ from gym_options.experiments.errands import fewest_steps
 from gym_options.experiments.papers import pay_trials
 from gym_options.experiments.papers.pay_trials import POINTS, TASKS, Trial
 from gym_options.experiments.papers.study import Study, Table
-from gym_options.experiments.results import SweepResult, mean_curve, write_curves
+from gym_options.experiments.results import Curve, SweepResult, mean_curve, write_curves
 from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
 
@@ -153,7 +153,8 @@ def _untrained_return(task: str) -> float:
 def _draw(study: Study, results: dict[str, SweepResult]) -> None:
     names = [*ERRANDS, "route", *list(results)[len(ERRANDS) :]]
     mosaic = np.array(names + ["."] * (-len(names) % 4)).reshape(-1, 4).tolist()
-    axes, everything = study.figure(mosaic, (16, 3.2 * len(mosaic))), {}
+    axes = study.figure(mosaic, (16, 3.2 * len(mosaic)))
+    everything: dict[str, Curve] = {}
     for task, result in results.items():
         curves, unit = result.curves("curve"), TASKS[task].steps // POINTS
         label = "goals in 1000 steps" if TASKS[task].goals else "return"
