@@ -84,7 +84,7 @@ def commands() -> None:
 
 
 @commands.command()
-@click.option("--steps", default=240_000, type=COUNT, help="Training steps on the errands.")
+@click.option("--steps", default=200_000, type=COUNT, help="Training steps on the errands.")
 @click.option("--episodes", default=2, type=COUNT, help="Routes to show.")
 @click.option(
     "--gif",

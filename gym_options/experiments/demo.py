@@ -24,7 +24,7 @@ N_ENVS, TRANSFER_STEPS, TRIALS = 16, 40_000, 100
 
 
 def demo(
-    total_timesteps: int = 240_000, episodes: int = 2, seed: int = 0, gif: Path = Path("demo.gif")
+    total_timesteps: int = 200_000, episodes: int = 2, seed: int = 0, gif: Path = Path("demo.gif")
 ) -> None:
     """Learn options on the errands, move them to a route, and show both.
 
@@ -36,7 +36,9 @@ def demo(
             PNG. If a name is taken, another is used.
     """
     print("Errands: one of four landmarks is wanted. The options do not see which.")
-    errands, copies = gym.make("Errands-v0"), gym.make_vec("Errands-v0", N_ENVS)
+    # Short episodes start the options from every cell, and not only from the landmarks.
+    errands = gym.make("Errands-v0")
+    copies = gym.make_vec("Errands-v0", N_ENVS, max_episode_steps=100)
     model = OptionCritic("MultiInputPolicy", copies, option_inputs=["position"], seed=seed)
     model.learn(total_timesteps, progress_bar=True)
     result = score(model, gym.make_vec("Errands-v0", N_ENVS), N_ENVS, seed=seed)
