@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: install setup demo lint test test-bounds test-oldest peers benchmarks
 
 PIP := -m pip install --quiet --constraint
-PYTEST := -m pytest --numprocesses auto --maxprocesses 4
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 install: .venv/.runtime
 

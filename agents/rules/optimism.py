@@ -1,10 +1,10 @@
 """Optimistic values for tables: a state's values start at a level that follows the rewards.
 
-    level = max(0, best + c / (1 - γ))
+    level = max(0, best + c min(HORIZON, 1 / (1 - γ)))
 
 `best` is the greatest reward so far, and `c` the greatest that is not positive: the cost that a
 step cannot avoid. Where steps are free, an untried action then looks as good as the best reward.
-Where they cost, the level stays at 0, which is optimistic already: anything higher would have to be
+Where they cost, it looks like that reward a few steps away, or 0: anything higher would have to be
 unlearned everywhere before the agent could settle on a path.
 """
 
@@ -20,6 +20,8 @@ from gym_options._encoding import Floats
 from gym_options._records import record_type
 from gym_options.agents.rules.weights import u64
 
+HORIZON = 10.0
+"""How many steps away the best reward is taken to be."""
 LEAST_LEVEL = 1e-30
 """Before any reward, even a tiny level drives a systematic search."""
 LEAST_GROWTH = 1.25
@@ -39,7 +41,7 @@ class Optimism(NamedTuple):
 def optimistic_level(best: float, best_cost: float, gamma: float) -> float:
     """The formula above. With no cost seen yet, steps count as free."""
     costs = -math.inf < best_cost < 0
-    return max(best + best_cost / max(1 - gamma, 1e-300) if costs else best, LEAST_LEVEL)
+    return max(best + best_cost / max(1 - gamma, 1 / HORIZON) if costs else best, LEAST_LEVEL)
 
 
 def note_reward(optimism: Any, reward: float, gamma: float) -> float:

@@ -110,6 +110,8 @@ class Snapshot:
                 return [item.__self__]
             case functools.partial():
                 return [item.func, item.args, item.keywords]
+            case _ if derives_from(item, "gym_options", "Kernel"):  # Code, and what it reads.
+                pass
             case _ if derives_from(item, "torch", "Tensor"):
                 self._later(_refill_tensor, item, item.detach().clone())
             case _ if self._is_plain(type(item)):

@@ -17,7 +17,7 @@ ENVS = {
     "FrozenLake-v1": TABULAR + LINEAR + DEEP,
     "Taxi-v4": TABULAR + LINEAR + DEEP,
     "CliffWalkingSlippery-v1": TABULAR + LINEAR + DEEP,
-    "Blackjack-v1": [],
+    "Blackjack-v1": TABULAR + LINEAR,
     "CartPole-v1": DEEP,
     "Acrobot-v1": LINEAR + DEEP,
     "MountainCar-v0": LINEAR + DEEP,

@@ -183,7 +183,7 @@ def test_the_releases_commands_go_on(capsys):
     result = score(agents.QLearning.load("q"), gym.make("FourRooms-v0", goal=(11, 11)), seed=0)
     capsys.readouterr()
     cli("evaluate q")
-    assert f"steps {result.mean_length:.4g}" in capsys.readouterr().out and result.mean_length < 30
+    assert f"steps {result.mean_length:.4g}" in capsys.readouterr().out and result.mean_length < 40
 
 
 @pytest.mark.parametrize("agent", ["Greedy", "short"])

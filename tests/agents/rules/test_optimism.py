@@ -29,7 +29,7 @@ def noted(rewards):
 
 @pytest.mark.parametrize(
     ("rewards", "level"),
-    [([0, 1], 1), ([-1, 0, 1], 1), ([-3, -1, 10], 0), ([10, -1], 0), ([-0.5, 100], 50), ([2], 2)],
+    [([0, 1], 1), ([-1, 0, 1], 1), ([-3, -1, 10], 0), ([10, -1], 0), ([-0.5, 100], 95), ([2], 2)],
 )
 def test_the_level(rewards, level):
     assert noted(rewards)[0] == pytest.approx(level)
