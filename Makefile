@@ -51,6 +51,7 @@ peers: .venv-peers/.installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet torch==2.13.0 sbx-rl==0.28.0 rejax==0.1.3 \
 		numba==0.68.1 platformdirs lazy-loader
+	.venv-peers/bin/python -m pip install --quiet --no-deps gymnax==0.0.9  # The API that rejax calls.
 	touch $@
 
 benchmarks: setup peers
