@@ -51,7 +51,7 @@ class A2OC(OptionAlgorithm):
 
     RELATIVE_COST = 0.05
     USUAL = {"ent_coef": 0.005, "sharing": 0.5, "n_steps": 16, "gae_lambda": 1.0}
-    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "n_steps": 8, "gae_lambda": 0.8}
+    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "sharing": 0.8, "n_steps": 8, "gae_lambda": 0.8}
     CHECKS = OptionAlgorithm.CHECKS | {
         name: optional(OptionAlgorithm.CHECKS[name]) for name in ("n_steps", "gae_lambda")
     }
