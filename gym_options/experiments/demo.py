@@ -57,11 +57,12 @@ def demo(
     moved = model.transfer(_routes(N_ENVS), frozen=True).learn(TRANSFER_STEPS)
     flat = OptionCritic("MultiInputPolicy", _routes(N_ENVS), n_options=1, seed=seed)
     flat.learn(TRANSFER_STEPS)
+    fewest = fewest_steps()
     for name, agent in ("the frozen options", moved), ("a flat agent", flat):
         result = score(agent, _routes(TRIALS), TRIALS, seed=seed)
         print(
             f"After {TRANSFER_STEPS:,} steps, {name}: {result.mean_return:.0%} of routes finished, "
-            f"in episodes of {result.mean_length:.0f} steps (exact optimum: {fewest_steps():.0f})"
+            f"in episodes of {result.mean_length:.0f} steps (exact optimum: {fewest:.0f})"
         )
 
     if not has_display():
