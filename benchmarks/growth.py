@@ -4,8 +4,9 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.harness import Row, benchmark, best_seconds
-from benchmarks.worlds import maze, open_grid, rooms
+from benchmarks.worlds import open_grid
 from gym_options import FiniteMDP, agents, discovery, planning
+from gym_options.envs.generators import maze, rooms
 from gym_options.options import primitive_options, random_options, tabulate
 
 LIMIT = 15

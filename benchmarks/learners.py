@@ -9,9 +9,9 @@ import numpy as np
 
 from benchmarks.deep_speed import ROOT, release
 from benchmarks.harness import Row, benchmark, best_seconds, clock, stepping
-from benchmarks.worlds import maze, rooms
 from gym_options import FiniteMDP, agents, planning
 from gym_options.discovery import hallway_options
+from gym_options.envs.generators import maze, rooms
 from gym_options.experiments import sweep
 from gym_options.experiments.catalog import default_features
 from gym_options.experiments.errands import ROUTE, roles

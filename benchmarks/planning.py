@@ -6,8 +6,9 @@ from quantecon.markov import DiscreteDP
 from scipy import sparse
 
 from benchmarks.harness import Row, benchmark, best_seconds, run_script
-from benchmarks.worlds import maze, open_grid, random_mdp, rooms
+from benchmarks.worlds import open_grid, random_mdp
 from gym_options import FiniteMDP, planning
+from gym_options.envs.generators import maze, rooms
 
 
 def grid(layout, **settings):
@@ -60,7 +61,8 @@ def memory():
     """Peak resident memory and wall time of a new process, imports included."""
     prelude = """
 import gymnasium as gym, numpy as np
-from benchmarks.worlds import open_grid
+from benchmarks.worlds import open_grid, random_mdp
+from gym_options.envs.generators import maze, rooms
 from gym_options import FiniteMDP, options, planning
 env = gym.make("GridWorld-v0", layout=open_grid({}), slip="other", slip_prob=1 / 3)
 mdp = FiniteMDP.from_env(env)

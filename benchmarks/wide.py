@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from stable_baselines3 import PPO
 
 from benchmarks.harness import Row, benchmark, best_seconds, clock
-from benchmarks.worlds import maze, rooms
 from gym_options import FiniteMDP, agents, discovery, planning, plots
+from gym_options.envs.generators import maze, rooms
 from gym_options.experiments import Curve, Episode, run_episode, score
 from gym_options.features import robot_features
 from gym_options.options import random_options

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from gym_options import _checks as check
 from gym_options._option import NotTabularError, Option, RandomPolicy, Tables, as_list
 from gym_options._purity import Fixed
+from gym_options._subtask import Subtask
 from gym_options._tabulation import Tabulator, World, sizes_of
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "NotTabularError",
     "Option",
     "RandomPolicy",
+    "Subtask",
     "Tables",
     "TabularOptions",
     "as_list",

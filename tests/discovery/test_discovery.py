@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from benchmarks import worlds
 from gym_options import FiniteMDP, discovery, planning
 from gym_options.discovery.betweenness import betweenness
+from gym_options.envs import generators
 from gym_options.options import primitive_options
 
 
@@ -35,7 +35,7 @@ def test_hallway_options_spread_value_in_fewer_sweeps():
 @pytest.mark.parametrize(
     ("layout", "count"),
     [
-        (worlds.rooms(3, 4), 24),
+        (generators.rooms(3, 4), 24),
         (["...#...", "...#...", ".......", ".......", "...#..G"], 2),
         (["...##...", "........", "...##..G"], 2),
         (["...####...", "..........", "...####..G"], 4),

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.worlds import maze
+from gym_options.envs.generators import maze
 from gym_options.envs.layout import MAPS, map_lines, read_layout
 from gym_options.experiments.catalog import resolve_env
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from benchmarks import worlds
 from gym_options import FiniteMDP, planning
+from gym_options.envs import generators
 from gym_options.options import Option, TabularOptions, primitive_options, random_options
 from tests.helpers import SOLVERS, dense, random_mdp, random_tables, seeds
 
@@ -188,7 +188,7 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize("n_policies", [2, 10])
 @pytest.mark.parametrize("gamma", [0.5, 0.999])
 def test_large_maps_are_swept_to_the_same_values(n_policies, gamma):
-    env = gym.make("GridWorld-v0", layout=worlds.rooms(4, 6), slip_prob=0.2, step_reward=-0.1)
+    env = gym.make("GridWorld-v0", layout=generators.rooms(4, 6), slip_prob=0.2, step_reward=-0.1)
     mdp, options = FiniteMDP.from_env(env, gamma), random_options(env, n_policies, (0.5, 0.05))
     mu = np.random.default_rng(0).dirichlet(np.ones(len(options)), mdp.n_states)
     swept, direct = (
@@ -199,7 +199,7 @@ def test_large_maps_are_swept_to_the_same_values(n_policies, gamma):
 
 
 def test_a_long_horizon_on_a_large_map():
-    env = gym.make("GridWorld-v0", layout=worlds.maze(31), slip_prob=0.3, step_reward=-1)
+    env = gym.make("GridWorld-v0", layout=generators.maze(31), slip_prob=0.3, step_reward=-1)
     mdp = FiniteMDP.from_env(env, 0.9993)
     np.testing.assert_allclose(
         planning.solve(mdp).values, planning.policy_iteration(mdp).values, atol=2e-8, rtol=0

@@ -10,6 +10,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from benchmarks import worlds
 from gym_options import FiniteMDP, discovery, planning
+from gym_options.envs import generators
 from gym_options.options import TabularOptions, primitive_options, random_options
 
 every_solver = pytest.mark.parametrize(
@@ -138,7 +139,9 @@ def test_the_best_policy_that_ends_is_found(seed):
     np.testing.assert_allclose(exact_values(mdp, found.policy), best, atol=1e-8)
 
 
-@pytest.mark.parametrize("layout", [worlds.maze(31), worlds.open_grid(25), worlds.rooms(3, 6)])
+@pytest.mark.parametrize(
+    "layout", [generators.maze(31), worlds.open_grid(25), generators.rooms(3, 6)]
+)
 @pytest.mark.parametrize("slip_prob", [0, 0.3, 0.7])
 def test_grids_against_a_long_horizon(layout, slip_prob):
     settings = {"slip": "other", "slip_prob": slip_prob, "step_reward": -1, "wall_reward": -3}

@@ -1,0 +1,62 @@
+"""An option that is defined by its goal. Import this from `gym_options.options`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Subtask:
+    """A reward and a stopping rule, from which a planner or a learner makes an option.
+
+    Each callable sees the observation cut to the agent's `option_inputs`.
+
+    Args:
+        done: `done(observation)` is whether the subtask is achieved there. Its option ends there.
+        reward: `reward(observation, action, arrived)` is what its option maximises. With None, the
+            option arrives where the subtask is done as soon as it can.
+        initiation: `initiation(observation)` is whether the option may start there. With None it
+            may start wherever the subtask is not done.
+        name: shown in errors, logs and plots.
+    """
+
+    done: Callable[[Any], bool]
+    reward: Callable[[Any, Any, Any], float] | None = None
+    initiation: Callable[[Any], bool] | None = None
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        for field in ("done", "reward", "initiation"):
+            value = getattr(self, field)
+            if not callable(value) and (value is not None or field == "done"):
+                raise ValueError(f"a Subtask's {field} must be a callable, got {value!r}")
+
+    def label(self, index: int) -> str:
+        """Name this subtask in a message.
+
+        Args:
+            index: its place among the subtasks.
+
+        Returns:
+            The place, and the name if it has one.
+        """
+        return f"subtask {index} ({self.name!r})" if self.name else f"subtask {index}"
+
+
+def evaluate(subtask: Subtask, index: int, field: str, *arguments: Any) -> float:
+    """Call a subtask's `done`, `reward` or `initiation`; a failure names the subtask."""
+    try:
+        value = float(getattr(subtask, field)(*arguments))
+    except Exception as error:
+        raise ValueError(
+            f"the {field} of {subtask.label(index)} must return one number or truth value, but at "
+            f"{arguments[0]!r} it failed with {error!r}"
+        ) from error
+    if not math.isfinite(value):
+        raise ValueError(
+            f"the {field} of {subtask.label(index)} returned {value} at {arguments[0]!r}"
+        )
+    return value
