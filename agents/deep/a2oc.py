@@ -9,13 +9,13 @@ from torch import Tensor, nn, optim
 
 from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
+from gym_options.agents.deep.defaults import Defaults
 from gym_options.agents.deep.heads import Heads
 from gym_options.agents.deep.losses import Batch
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.scaling import ValueScale
 from gym_options.agents.deep.settings import optional
-from gym_options.agents.deep.updates import Minibatch
 
 
 class A2OC(OptionAlgorithm):
@@ -50,8 +50,10 @@ class A2OC(OptionAlgorithm):
     """
 
     RELATIVE_COST = 0.05
-    USUAL = {"ent_coef": 0.005, "sharing": 0.5, "n_steps": 16, "gae_lambda": 1.0}
-    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "sharing": 0.8, "n_steps": 8, "gae_lambda": 0.8}
+    DEFAULTS = Defaults(
+        usually={"ent_coef": 0.005, "sharing": 0.5, "n_steps": 16, "gae_lambda": 1.0},
+        box_actions={"ent_coef": 0.0, "sharing": 0.8, "n_steps": 8, "gae_lambda": 0.8},
+    )
     CHECKS = OptionAlgorithm.CHECKS | {
         name: optional(OptionAlgorithm.CHECKS[name]) for name in ("n_steps", "gae_lambda")
     }
@@ -133,7 +135,7 @@ class A2OC(OptionAlgorithm):
         self.policy.set_epsilon(self.epsilon)
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
-        value_loss = self.vf_coef * losses.value_loss(heads, batch)
+        value_loss = losses.value_loss(heads, batch, weight=self.vf_coef)
         return super().loss_terms(heads, batch) | {"value_loss": value_loss}
 
     @torch.no_grad()
@@ -153,4 +155,4 @@ class A2OC(OptionAlgorithm):
             spread, baseline = torch.std_mean(seen.real(errors))
             unit = spread.clamp(min=ValueScale.SMALLEST)
         batch = seen.batch(errors=errors, margin=margin, unit=unit, baseline=baseline)
-        self._descend([Minibatch(batch)])
+        self._descend([batch])

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
@@ -19,7 +18,8 @@ from gym_options._running import diversity
 from gym_options.agents.deep import losses
 from gym_options.agents.deep.batches import to_numpy
 from gym_options.agents.deep.collecting import CallAndReturn
-from gym_options.agents.deep.encoders import fits_dqn_trunk, is_bounded_vector, is_picture
+from gym_options.agents.deep.defaults import Defaults
+from gym_options.agents.deep.encoders import is_picture
 from gym_options.agents.deep.experience import Experience
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.initiation import checked_initiation
@@ -27,11 +27,10 @@ from gym_options.agents.deep.learned_options import LearnedOptions
 from gym_options.agents.deep.losses import Batch
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
-from gym_options.agents.deep.spaces import parts_of
+from gym_options.agents.deep.tables import States, heads_at
 from gym_options.agents.deep.transfer import transferred
-from gym_options.agents.deep.updates import CompiledUpdater, Minibatch, Updater
+from gym_options.agents.deep.updates import CompiledUpdater, Updater
 from gym_options.agents.inspection import Inspection
-from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.presets import Presets
 
 
@@ -80,11 +79,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         "normalize_observations",
         "fourier_octaves",
     }
-    USUAL: ClassVar[dict[str, float]] = {}
-    """What None means for some settings. Each of the next three overrides it where it applies."""
-    USUAL_FOR_BOX_ACTIONS: ClassVar[dict[str, float]] = {}
-    USUAL_FOR_IMAGES: ClassVar[dict[str, float]] = {}
-    USUAL_FOR_OPTION_INPUTS: ClassVar[dict[str, float]] = {}
+    DEFAULTS: ClassVar[Defaults]
 
     gamma: float
     max_grad_norm: float
@@ -138,8 +133,8 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.n_options = n_options
         self.option_inputs = option_inputs
         self.sharing = sharing
-        self.persistence = persistence
-        self.initial_termination = initial_termination
+        self.persistence: Any = persistence
+        self.initial_termination: Any = initial_termination
         self.normalize_observations = normalize_observations
         self.fourier_octaves = fourier_octaves
         self.compile = compile
@@ -180,7 +175,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
             "initiation",
         }:
             setattr(self, name, self.policy_kwargs.pop(name))
-        self._fill_in_usual()
+        self._fill_in_defaults()
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         self.policy = self.policy_class(  # type: ignore[assignment]
@@ -190,35 +185,29 @@ class OptionAlgorithm(CallAndReturn, Presets):
             **self._policy_settings() | self.policy_kwargs,
         ).to(self.device)
         self.policy.network.start_options(
-            persistence=self.persistence or 0.0, termination=self.initial_termination or 0.5
+            persistence=self.persistence, termination=self.initial_termination
         )
         self._seed_streams(self.seed)
         self._updater = Updater(self._loss, self.policy.optimizer)
         self.freeze_options(self.options_frozen)
         self._finish_setup()
 
-    def _usual(self) -> dict[str, float]:
+    def _defaults(self) -> dict[str, float]:
         """Return what None means, for this kind of task, in each setting that can be None."""
-        usual = {"persistence": 0.0, "initial_termination": 0.5, "fourier_octaves": 0} | self.USUAL
-        if isinstance(self.action_space, spaces.Box):
-            usual |= self.USUAL_FOR_BOX_ACTIONS
-        if any(map(fits_dqn_trunk, parts_of(self.observation_space).values())):
-            usual |= self.USUAL_FOR_IMAGES
-        if self.option_inputs is not None:
-            usual |= self.USUAL_FOR_OPTION_INPUTS
-            seen = parts_of(OptionInputs(self.option_inputs, self.observation_space).space)
-            size = sum(spaces.flatdim(part) for part in seen.values() if is_bounded_vector(part))
-            if 0 < size <= 4 and "features_extractor_class" not in self.policy_kwargs:
-                usual["fourier_octaves"] = 4
-        return usual
+        return self.DEFAULTS.for_task(
+            self.observation_space,
+            self.action_space,
+            option_inputs=self.option_inputs,
+            own_extractor="features_extractor_class" in self.policy_kwargs,
+        )
 
-    def _fill_in_usual(self) -> None:
-        for name, value in self._usual().items():
+    def _fill_in_defaults(self) -> None:
+        for name, value in self._defaults().items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
 
     def _apply_settings(self) -> None:
-        self._fill_in_usual()
+        self._fill_in_defaults()
         super()._apply_settings()
         network = self.policy.network
         encoders = [x for x in (network.encoder, network.option_encoder) if x is not None]
@@ -235,7 +224,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater", "_last_batch"]
+        return [*super()._excluded_save_params(), "_updater", "_last_batch", "_states"]
 
     # Learning.
 
@@ -265,35 +254,41 @@ class OptionAlgorithm(CallAndReturn, Presets):
             heads.policy_of(batch.option), batch.action
         )
         logit = of_option(heads.termination_logits, batch.last_option)
+        beta = logit.sigmoid()
         terms = {
             "policy_loss": losses.policy_loss(log_prob, batch),
-            "termination_loss": losses.termination_loss(logit.sigmoid(), batch),
+            "termination_loss": losses.termination_loss(beta, batch),
         }
         if (weight := self._policy_entropy_weight()) is not None:
             terms["entropy_loss"] = entropy.sum() * (-weight / len(entropy))
-        if self.termination_ent_coef:
-            bonus = losses.termination_entropy(logit, batch)
-            terms["termination_entropy_loss"] = -self.termination_ent_coef * bonus
+        if weight := self.termination_ent_coef:
+            terms["termination_entropy_loss"] = losses.termination_entropy_loss(
+                logit, beta, batch, weight=weight
+            )
         return terms
 
     def _policy_entropy_weight(self) -> Tensor | float | None:
         return self.ent_coef or None
 
     def _loss(self, batch: Batch) -> dict[str, Tensor]:
-        return self.loss_terms(self.policy.network(batch.observations, batch.allowed), batch)
+        heads = heads_at(self.policy.network, self._states, batch.observations, batch.allowed)
+        return self.loss_terms(heads, batch)
 
     def _experience(self, rollout: Rollout) -> Experience:
         return Experience(
             rollout, self.policy, gamma=self.gamma, options_learn=not self.options_frozen
         )
 
-    def _descend(self, minibatches: Iterable[Minibatch]) -> None:
-        """Take a gradient step on each one. Only the sums for the log then leave the device."""
+    def _descend(self, minibatches: Iterable[Batch], *, alike: bool = False) -> None:
+        """Take a gradient step on each one. Only the sums for the log then leave the device.
+
+        `alike` promises that they all have the same shapes, so that only the first is checked.
+        """
         kind, optimizer = CompiledUpdater if self.compile else Updater, self.policy.optimizer
         if type(self._updater) is not kind or self._updater.optimizer is not optimizer:
             self._updater = kind(self._loss, optimizer)
-        self._updater.begin(self.max_grad_norm)
-        with torch.enable_grad():
+        self._states = States.of(self.policy.network)
+        with self._updater.steps(max_grad_norm=self.max_grad_norm, alike=alike):
             for minibatch in minibatches:
                 if not self.policy.training:
                     self._enter_training_mode()
@@ -327,8 +322,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         record = self.logger.record
         for name, value in self._updater.means().items():
             record(f"train/{name}", value)
-        if (last := vars(self).pop("_last_batch", None)) is not None:
-            batch = last.taken()
+        if (batch := vars(self).pop("_last_batch", None)) is not None:
             heads, log_ratio = self._drift(batch)
             usage = self._counts.statistics()["usage"]
             record(

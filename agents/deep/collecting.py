@@ -23,6 +23,7 @@ from gym_options.agents.deep.heads import of_option
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.statistics import OptionCounts
+from gym_options.agents.deep.tables import reader
 
 
 class CallAndReturn(DeepAlgorithm):
@@ -152,7 +153,7 @@ class CallAndReturn(DeepAlgorithm):
         policy, none, has_dummy_steps = self.policy, self.n_options, self._has_dummy_steps
         as_tensor = functools.partial(to_tensor, device=self.device)
         rollout = Rollout(self.rollout_length, self._last_obs, self.n_envs, none)
-        self.rollout_buffer = rollout
+        self.rollout_buffer, read = rollout, reader(policy.network, calls=rollout.n_steps)
         callback.update_locals(
             {"env": env, "rollout_buffer": rollout, "n_rollout_steps": rollout.n_steps}
         )
@@ -165,7 +166,11 @@ class CallAndReturn(DeepAlgorithm):
             if has_dummy_steps and allowed is not None:
                 allowed[restarting] = True
             rows, state = policy.decide(
-                obs_tensor, last_option=self._last_option, allowed=allowed, stream=self._stream
+                obs_tensor,
+                last_option=self._last_option,
+                allowed=allowed,
+                stream=self._stream,
+                read=read,
             )
             clipped_actions = policy.network.actions.to_env(rows)
             new_obs, rewards, dones, infos = env.step(clipped_actions)

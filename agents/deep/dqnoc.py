@@ -17,13 +17,13 @@ from torch import Tensor, nn, optim
 from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
 from gym_options.agents.deep.batches import each, take
+from gym_options.agents.deep.defaults import Defaults
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.losses import Batch, Replay
 from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.replay import Samples
 from gym_options.agents.deep.rollout import Rollout
-from gym_options.agents.deep.updates import Minibatch
 
 
 class DQNOC(Replaying, OptionAlgorithm):
@@ -67,8 +67,10 @@ class DQNOC(Replaying, OptionAlgorithm):
     """
 
     RELATIVE_COST = 0.05
-    USUAL = {"ent_coef": 0.02, "initial_ent_coef": 0.5, "sharing": 0.0}
-    USUAL_FOR_BOX_ACTIONS = {"ent_coef": 0.0, "initial_ent_coef": 0.0}
+    DEFAULTS = Defaults(
+        usually={"ent_coef": 0.02, "initial_ent_coef": 0.5, "sharing": 0.0},
+        box_actions={"ent_coef": 0.0, "initial_ent_coef": 0.0},
+    )
     default_log_interval = 250
     PRESETS = {
         "thesis": {
@@ -242,7 +244,7 @@ class DQNOC(Replaying, OptionAlgorithm):
             self._update_target()
 
     @torch.no_grad()
-    def _batches(self, rollout: Rollout) -> Iterator[Minibatch]:
+    def _batches(self, rollout: Rollout) -> Iterator[Batch]:
         network, seen = self.policy.network, self._experience(rollout)
         errors = returns.intra_option_errors(
             seen.steps, q=seen.q, u=seen.arrival_values(0.0), trace=0
@@ -271,7 +273,7 @@ class DQNOC(Replaying, OptionAlgorithm):
                 if self.normalize_values:  # A lagging critic would else praise every action.
                     share = min(len(fresh.option) / 50, 0.5)
                     mean.lerp_(seen.real(errors).mean().nan_to_num(0, 0, 0), share)
-            yield Minibatch(fresh._replace(replay=replay))
+            yield fresh._replace(replay=replay)
 
     def _replayed(self) -> tuple[Any, Tensor, Tensor]:
         """Return replayed observations, their options and the targets R + γⁿ U(s', last option).

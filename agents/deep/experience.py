@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gym_options.agents.deep.batches import count, each, take, to_tensor
 from gym_options.agents.deep.heads import Heads, of_option
-from gym_options.agents.deep.losses import Batch, Others, map_steps
+from gym_options.agents.deep.losses import Batch, Others, take_steps
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.returns import Steps, arrival_values
 from gym_options.agents.deep.rollout import TERMINAL, Rollout
@@ -73,7 +73,7 @@ class Experience:
 
     def real(self, rows: Tensor) -> Tensor:
         """Leave out the rows in which an env only restarted."""
-        return rows if self._real is None else map_steps(lambda x: x[self._real], rows)
+        return rows if self._real is None else take_steps(rows, self._real)
 
     def arrival_values(self, cost: Tensor | float) -> Tensor:
         """Return U(s, o), for a deliberation cost that counts in the values."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -84,14 +84,16 @@ class Heads:
         """Return `[i, o]`, the total variation between each policy and that of `option[i]`."""
         return self.actions.distance(self.policy_rows, self.policy_of(option).unsqueeze(1))
 
+    def rows(self, index: Tensor) -> Heads:
+        """Return the heads of the states with these numbers."""
+        return self._each(lambda field: field.index_select(0, index))
+
     def __getitem__(self, rows: Tensor | slice) -> Heads:
-        return replace(
-            self,
-            policy_rows=self.policy_rows[rows],
-            termination_logits=self.termination_logits[rows],
-            standard_q=self.standard_q[rows],
-            mu_logits=self.mu_logits[rows],
-        )
+        return self._each(lambda field: field[rows])
+
+    def _each(self, function: Callable[[Tensor], Tensor]) -> Heads:
+        fields = self.policy_rows, self.termination_logits, self.standard_q, self.mu_logits
+        return Heads(*map(function, fields), self.actions, self.value_scale)  # type: ignore[call-arg,arg-type]
 
     @staticmethod
     def joined(parts: Sequence[Heads]) -> Heads:

@@ -7,7 +7,6 @@ or a new one, then took the action a. The first three terms are those of the opt
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -60,14 +59,14 @@ class Batch(NamedTuple):
     replay: Replay | None = None
 
 
-def map_steps(function: Callable[[Tensor], Any], record: Any) -> Any:
-    """Apply a function to each tensor of a `Batch` that has a row for each step."""
+def take_steps(record: Any, rows: Tensor) -> Any:
+    """Return some rows of a `Batch`, or of any of its parts."""
     if isinstance(record, Tensor):
-        return function(record) if record.dim() else record
+        return record.index_select(0, rows) if record.dim() else record
     if isinstance(record, dict):
-        return {key: map_steps(function, part) for key, part in record.items()}
+        return {key: take_steps(part, rows) for key, part in record.items()}
     if isinstance(record, Batch | Others):
-        return type(record)(*(map_steps(function, part) for part in record))
+        return type(record)(*(take_steps(part, rows) for part in record))
     return record
 
 
@@ -121,10 +120,9 @@ def surrogate(change: Tensor, *, advantage: Tensor, reach: Tensor | None) -> Ten
     A probability earns its advantage for each bit that it changes, until it has moved by `reach`.
     For the change ρ - 1 of a ratio and the reach ε, this is PPO's clipped loss, up to a constant.
     """
-    gain = change * advantage
-    if reach is not None:
-        gain = gain.clamp(max=reach * advantage.abs())
-    return gain.sum() * (-1 / len(gain))
+    weight = advantage / -len(advantage)
+    loss = change * weight
+    return (loss if reach is None else loss.clamp(min=-(reach * weight.abs()))).sum()
 
 
 def policy_loss(log_prob: Tensor, batch: Batch) -> Tensor:
@@ -151,12 +149,13 @@ def option_loss(mu: Tensor, batch: Batch) -> Tensor:
     return surrogate(mu - batch.old_mu, advantage=advantage, reach=reach)
 
 
-def value_loss(heads: Heads, batch: Batch) -> Tensor:
-    """(Q(s, o) - Ḡ)², for the return G, both standardised."""
+def value_loss(heads: Heads, batch: Batch, *, weight: float = 1.0) -> Tensor:
+    """weight (Q(s, o) - Ḡ)², for the return G, both standardised."""
     q = of_option(heads.standard_q, batch.option)
     if batch.value_bounds is not None:
         q = q.clamp(min=batch.value_bounds[:, 0], max=batch.value_bounds[:, 1])
-    return functional.mse_loss(q, batch.target)
+    loss = functional.mse_loss(q, batch.target)
+    return loss if weight == 1 else weight * loss
 
 
 def replay_loss(replay: Replay) -> Tensor:
@@ -165,14 +164,15 @@ def replay_loss(replay: Replay) -> Tensor:
     return functional.smooth_l1_loss(replay.standard_q, replay.target)
 
 
-def termination_entropy(logit: Tensor, batch: Batch) -> Tensor:
-    """H(β) = -β log β - (1 - β) log (1 - β), for the option that arrived."""
-    return ((functional.softplus(logit) - logit.sigmoid() * logit) * batch.arrived).mean()
+def termination_entropy_loss(logit: Tensor, beta: Tensor, batch: Batch, *, weight: float) -> Tensor:
+    """-weight H(β), for the option that arrived. H(β) = log(1 + e^logit) - β logit."""
+    entropy = functional.softplus(logit) - beta * logit
+    return entropy @ (batch.arrived * (-weight / len(beta)))
 
 
-def option_entropy(heads: Heads, batch: Batch) -> Tensor:
-    """β̄(s, last option) H(μ(· | s))."""
-    return (batch.old_beta @ (heads.mu * heads.log_mu)).sum() / -len(batch.old_beta)
+def option_entropy_loss(mu: Tensor, log_mu: Tensor, batch: Batch, *, weight: float) -> Tensor:
+    """-weight β̄(s, last option) H(μ(· | s))."""
+    return (mu * log_mu).sum(1) @ (batch.old_beta * (weight / len(mu)))
 
 
 def usage_loss(heads: Heads, batch: Batch) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.utils import FloatSchedule
@@ -14,21 +15,20 @@ from gym_options import _checks as check
 from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
+from gym_options.agents.deep.defaults import Defaults
 from gym_options.agents.deep.heads import Heads, of_option
-from gym_options.agents.deep.losses import Batch
+from gym_options.agents.deep.losses import Batch, split_steps, take_steps
 from gym_options.agents.deep.network import BARRED
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.scaling import ValueScale
 from gym_options.agents.deep.settings import optional
-from gym_options.agents.deep.updates import Minibatch
 
 
 class OptionCritic(OptionAlgorithm):
     """Option-critic with PPO's clipped updates and PPO's argument names.
 
-    A setting that is None by default takes its value from `USUAL`, or from `USUAL_FOR_BOX_ACTIONS`,
-    `USUAL_FOR_IMAGES` or `USUAL_FOR_OPTION_INPUTS` where those apply.
+    A setting that is None by default takes its value from `DEFAULTS`, by the kind of task.
 
     Args:
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
@@ -70,33 +70,35 @@ class OptionCritic(OptionAlgorithm):
     RELATIVE_COST = 0.4
     ROLLOUT_SIZE = 512
     MOST_HALVINGS = 5
-    USUAL = {
-        "learning_rate": 2e-3,
-        "n_epochs": 4,
-        "ent_coef": 0.02,
-        "option_ent_coef": 0.05,
-        "usage_ent_coef": 0.0,
-        "consistency_coef": 0.0,
-        "sharing": 0.5,
-        "fading": 0.0,
-    }
-    USUAL_FOR_BOX_ACTIONS = {
-        "learning_rate": 5e-4,
-        "n_epochs": 8,
-        "persistence": 3.0,
-        "initial_termination": 0.1,
-        "fading": 0.25,
-    }
-    USUAL_FOR_IMAGES = {"learning_rate": 5e-4}
-    USUAL_FOR_OPTION_INPUTS = {
-        "ent_coef": 0.04,
-        "option_ent_coef": 0.1,
-        "usage_ent_coef": 1.0,
-        "consistency_coef": 0.15,
-        "sharing": 0.0,
-        "persistence": 2.0,
-        "fading": 0.0,
-    }
+    DEFAULTS = Defaults(
+        usually={
+            "learning_rate": 2e-3,
+            "n_epochs": 4,
+            "ent_coef": 0.02,
+            "option_ent_coef": 0.05,
+            "usage_ent_coef": 0.0,
+            "consistency_coef": 0.0,
+            "sharing": 0.5,
+            "fading": 0.0,
+        },
+        large_images={"learning_rate": 5e-4},
+        option_inputs={
+            "ent_coef": 0.04,
+            "option_ent_coef": 0.1,
+            "usage_ent_coef": 1.0,
+            "consistency_coef": 0.15,
+            "sharing": 0.0,
+            "persistence": 2.0,
+        },
+        box_actions={
+            "learning_rate": 5e-4,
+            "n_epochs": 8,
+            "ent_coef": 0.0,  # A bonus would widen a Gaussian for ever.
+            "persistence": 3.0,
+            "initial_termination": 0.1,
+            "fading": 0.25,
+        },
+    )
     n_epochs: Any
     FIXED = OptionAlgorithm.FIXED | {"influence"}
     CHECKS = OptionAlgorithm.CHECKS | dict.fromkeys(
@@ -204,12 +206,9 @@ class OptionCritic(OptionAlgorithm):
     def _policy_settings(self) -> dict[str, Any]:
         return super()._policy_settings() | {"influence": self.influence}
 
-    def _usual(self) -> dict[str, float]:
-        usual = super()._usual()
-        # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
-        if isinstance(self.action_space, spaces.Box):
-            usual["ent_coef"] = 0.0
-        return usual | ({"fading": 0.0} if self.persistence == 0 else {})
+    def _defaults(self) -> dict[str, float]:
+        leanings_stay = self.persistence == 0 or self.option_inputs is not None
+        return super()._defaults() | ({"fading": 0.0} if leanings_stay else {})
 
     def _apply_settings(self) -> None:
         super()._apply_settings()
@@ -220,11 +219,13 @@ class OptionCritic(OptionAlgorithm):
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         terms = super().loss_terms(heads, batch)
-        terms["value_loss"] = self.vf_coef * losses.value_loss(heads, batch)
-        terms["option_loss"] = losses.option_loss(heads.mu, batch)
-        if self.option_ent_coef:
-            terms["option_entropy_loss"] = -self.option_ent_coef * losses.option_entropy(
-                heads, batch
+        log_mu = heads.log_mu
+        mu = log_mu.exp()
+        terms["value_loss"] = losses.value_loss(heads, batch, weight=self.vf_coef)
+        terms["option_loss"] = losses.option_loss(mu, batch)
+        if weight := self.option_ent_coef:
+            terms["option_entropy_loss"] = losses.option_entropy_loss(
+                mu, log_mu, batch, weight=weight
             )
         if self.usage_ent_coef and not self.options_frozen:
             terms["usage_loss"] = self.usage_ent_coef * losses.usage_loss(heads, batch)
@@ -249,7 +250,7 @@ class OptionCritic(OptionAlgorithm):
         return losses.inconsistency(heads.log_mu, logits.log_softmax(1))
 
     def train(self, rollout: Rollout) -> None:
-        self._descend(self._minibatches(self._batch(rollout)))
+        self._descend(self._minibatches(self._batch(rollout)), alike=True)
         if not self.options_frozen:
             self._fade(steps=int(rollout.real.sum()))
 
@@ -303,15 +304,15 @@ class OptionCritic(OptionAlgorithm):
         clip_range = errors.new_full((), FloatSchedule(self.clip_range)(progress))
         return batch._replace(clip_range=clip_range, value_bounds=bounds)
 
-    def _minibatches(self, batch: Batch) -> Iterator[Minibatch]:
-        size = len(batch.option)
+    def _minibatches(self, batch: Batch) -> Iterator[Batch]:
+        """Deal each epoch's shuffled steps into equal parts. The last is filled from the first."""
+        size = min(self.batch_size, len(batch.option))
+        n = -(-len(batch.option) // size)
         for _ in range(self.n_epochs):
-            order = to_tensor(self._rng.permutation(size), self.device)
-            for minibatch in self._updater.minibatches(
-                batch, order, max(size // self.batch_size, 1)
-            ):
+            order = np.resize(self._rng.permutation(len(batch.option)), n * size)
+            for minibatch in split_steps(take_steps(batch, to_tensor(order, self.device)), n):
                 if self.target_kl is not None and (
-                    losses.approximate_kl(self._drift(minibatch.taken())[1]) > 1.5 * self.target_kl
+                    losses.approximate_kl(self._drift(minibatch)[1]) > 1.5 * self.target_kl
                 ):
                     return
                 yield minibatch

@@ -31,6 +31,7 @@ from gym_options.agents.deep.spaces import (
     layer_sizes,
     parts_of,
 )
+from gym_options.agents.deep.tables import Outputs, outputs_at
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.wrappers.augmented_state import MAX_OPTIONS
 
@@ -222,6 +223,7 @@ class OptionCriticPolicy(BasePolicy):
         stream: Stream,
         deterministic: bool = False,
         survival: Any = None,
+        read: Callable[[OptionNetwork, Any], Outputs] = outputs_at,
     ) -> tuple[NDArray[Any], OptionState]:
         """Take one call-and-return step: end options, choose new ones, and choose their actions.
 
@@ -232,27 +234,26 @@ class OptionCriticPolicy(BasePolicy):
             stream: the random numbers.
             deterministic: take modes, and end options at their median durations.
             survival: each option's probability of having lasted so far.
+            read: gives the network's outputs.
 
         Returns:
             The actions, as rows for `network.actions.to_env`, and the options' state.
         """
-        network, option = self.network, last_option.astype(np.int64)
+        option = last_option.astype(np.int64)
         switched = np.empty(len(option), dtype=bool)
         survival = np.zeros(len(option)) if survival is None else np.array(survival, dtype=float)
         with torch.inference_mode():
-            policies, logits, features = network.run_actor(network.cut(observations))
-            if acting.terminate(
-                to_numpy(logits), option, survival, stream, deterministic, switched
-            ):
+            policies, logits, get_scores = read(self.network, observations)
+            if acting.terminate(logits, option, survival, stream, deterministic, switched):
                 if allowed is not None:
                     check_some_can_start(allowed, switched, observations)
-                scores = to_numpy(network.run_critic(observations, features)[1])
+                scores = get_scores()
                 allowed = self._everywhere if allowed is None else allowed
                 scratch = np.empty(scores.shape[1])
                 acting.choose_options(
                     scores, allowed, self._epsilon, switched, stream, deterministic, scratch, option
                 )
-        actions = self.choose_actions(to_numpy(policies), option, stream, deterministic)
+        actions = self.choose_actions(policies, option, stream, deterministic)
         return actions, OptionState(option, switched, survival)
 
     def choose_actions(

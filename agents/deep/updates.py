@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -9,23 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors
 from torch.optim.adam import adam
 
-from gym_options.agents.deep.losses import Batch, map_steps, split_steps
-
 Terms = dict[str, Tensor]
-
-
-class Minibatch(NamedTuple):
-    """Some `rows` of a batch; None is all."""
-
-    batch: Batch
-    rows: Tensor | None = None
-
-    def taken(self) -> Batch:
-        """Return those rows as a batch of their own."""
-        batch, rows = self
-        return batch if rows is None else map_steps(lambda x: x.index_select(0, rows), batch)
 
 
 class AdamState(NamedTuple):
@@ -75,29 +63,33 @@ class Updater:
         optimizer: steps every parameter that it holds and that requires a gradient.
     """
 
-    def __init__(self, loss: Callable[[Batch], Terms], optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, loss: Callable[[Any], Terms], optimizer: torch.optim.Optimizer) -> None:
         self.loss, self.optimizer = loss, optimizer
         self._pending: dict[tuple[str, ...], list[Tensor]] = {}
         self._sums: dict[str, list[float]] = {}
 
-    def begin(self, max_grad_norm: float) -> None:
-        """Take up the settings as they are now, before some steps."""
+    @contextlib.contextmanager
+    def steps(self, *, max_grad_norm: float, alike: bool = False) -> Iterator[None]:
+        """Take up the settings as they are now, for some calls of `step`.
+
+        Args:
+            max_grad_norm: the gradient is clipped to this norm.
+            alike: whether all those batches have the same shapes.
+        """
         groups = self.optimizer.param_groups
         self.parameters = [p for group in groups for p in group["params"] if p.requires_grad]
         self.adam = AdamState.of(self.optimizer, self.parameters)
         # As tensors, these can change without a new compilation.
         numbers = self.parameters[0].new_tensor([groups[0]["lr"], max_grad_norm, 1])
         self.rate, self.max_grad_norm, self.one = (number.clone() for number in numbers)
+        with torch.enable_grad():
+            yield
 
-    def minibatches(self, batch: Batch, order: Tensor, n: int) -> Iterator[Minibatch]:
-        """Yield `n` parts of a batch, with its rows in the given order."""
-        return map(Minibatch, split_steps(Minibatch(batch, order).taken(), n))
-
-    def step(self, minibatch: Minibatch) -> None:
+    def step(self, batch: Any) -> None:
         """Take one step."""
         for parameter in self.parameters:
             parameter.grad = None
-        terms = self.loss(minibatch.taken())
+        terms = self.loss(batch)
         values = _stacked(terms)
         values.backward(self.one.expand_as(values))
         self._apply(tuple(terms), values.detach())
@@ -105,7 +97,7 @@ class Updater:
     @torch.no_grad()
     def _apply(self, names: tuple[str, ...], values: Tensor) -> None:
         gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)), keepdim=True)
+        norm = torch.linalg.vector_norm(_flatten_dense_tensors(gradients), keepdim=True)
         excess = (norm / self.max_grad_norm).maximum(self.one)
         broken = (norm - norm).nan_to_num(nan=1)
         if self.adam is not None and len(gradients) == len(self.parameters):
@@ -151,24 +143,31 @@ class CompiledUpdater(Updater):
     Any other optimiser takes its own step after the graph.
     """
 
-    def __init__(self, loss: Callable[[Batch], Terms], optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, loss: Callable[[Any], Terms], optimizer: torch.optim.Optimizer) -> None:
         super().__init__(loss, optimizer)
         on_cpu = optimizer.param_groups[0]["params"][0].is_cpu
         self._gradients_graph = _compiled(CompiledUpdater._gradients, on_cpu=on_cpu)
         self._adam_graph = _compiled(CompiledUpdater._adam_step, on_cpu=on_cpu)
 
-    def minibatches(self, batch: Batch, order: Tensor, n: int) -> Iterator[Minibatch]:
-        return (Minibatch(batch, rows) for rows in order.tensor_split(n))
+    @contextlib.contextmanager
+    def steps(self, *, max_grad_norm: float, alike: bool = False) -> Iterator[None]:
+        with (
+            super().steps(max_grad_norm=max_grad_norm),
+            torch._dynamo.config.patch(trace_autograd_ops=True),
+            contextlib.ExitStack() as self._context,
+        ):
+            self._trust_after_a_step = alike
+            yield
 
-    def _gradients(self, minibatch: Minibatch) -> tuple[tuple[str, ...], Tensor, Any]:
-        terms = self.loss(minibatch.taken())
+    def _gradients(self, batch: Any) -> tuple[tuple[str, ...], Tensor, Any]:
+        terms = self.loss(batch)
         values = _stacked(terms)
         gradients = torch.autograd.grad(values.sum(), self.parameters, materialize_grads=True)
         return tuple(terms), values.detach(), gradients
 
-    def _adam_step(self, minibatch: Minibatch) -> tuple[tuple[str, ...], Tensor]:
+    def _adam_step(self, batch: Any) -> tuple[tuple[str, ...], Tensor]:
         assert self.adam is not None
-        names, values, gradients = self._gradients(minibatch)
+        names, values, gradients = self._gradients(batch)
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm(gradients, foreach=False)
             finite, share = norm.isfinite(), (self.max_grad_norm / norm).clamp(max=1)
@@ -180,15 +179,18 @@ class CompiledUpdater(Updater):
             )  # fmt: skip
         return names, torch.cat([values, norm.unsqueeze(0)])
 
-    def step(self, minibatch: Minibatch) -> None:
+    def step(self, batch: Any) -> None:
         if self.adam is not None:
-            names, figures = self._adam_graph(self, minibatch)
+            names, figures = self._adam_graph(self, batch)
             self._pending.setdefault(names, []).append(figures)
-            return
-        names, values, gradients = self._gradients_graph(self, minibatch)
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            parameter.grad = gradient.contiguous()
-        self._apply(names, values)
+        else:
+            names, values, gradients = self._gradients_graph(self, batch)
+            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+                parameter.grad = gradient.contiguous()
+            self._apply(names, values)
+        if self._trust_after_a_step:  # Checking that the graph still fits takes a fifth of a step.
+            self._trust_after_a_step = False
+            self._context.enter_context(torch.compiler.set_stance(skip_guard_eval_unsafe=True))
 
 
 def _stacked(terms: Terms) -> Tensor:
@@ -211,4 +213,4 @@ def _compiled(function: Any, *, on_cpu: bool) -> Any:
     name = f"{function.__name__}_{next(_copies)}"
     own = type(function)(function.__code__.replace(co_name=name), function.__globals__, name)
     options = {"cpp_wrapper": on_cpu, "size_asserts": False}
-    return torch._dynamo.config.patch(trace_autograd_ops=True)(torch.compile(own, options=options))  # type: ignore[arg-type]
+    return torch.compile(own, options=options)  # type: ignore[arg-type]
