@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -20,11 +22,27 @@ class OptionState(NamedTuple):
     """The probability that the option would have lasted until now, or a callable option's run."""
 
 
-def show_option(env: gym.Env[Any, Any], option: int, switched: bool) -> None:
+def show_option(env: gym.Env[Any, Any], option: int, switched: bool, name: str = "") -> None:
     """Tell an env which option takes its next steps, if it draws an option trail."""
     viewer = getattr(env.unwrapped, "option_viewer", None)
     if viewer is not None:
-        viewer.show_option(option, switched)
+        viewer.show_option(option, switched, name)
+
+
+def label(option: int, names: Sequence[str]) -> str:
+    """Return an option's name for a legend or a table, or its number if it has none."""
+    return " ".join("".join(names[option : option + 1]).split()) or f"option {option}"
+
+
+def usage_logs(steps: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
+    """Return the options' shares of some steps as `options/usage_0`, or `options/usage_0_NAME`.
+
+    A name keeps only its letters and digits, since SB3 writes keys into a CSV header as they are.
+    """
+    return {
+        "_".join(["options/usage", str(o), *re.findall(r"\w+", "".join(names[o : o + 1]))]): share
+        for o, share in enumerate((steps / (steps.sum() or 1)).tolist())
+    }
 
 
 def option_statistics(steps: NDArray[Any], started: int, episodes: int) -> dict[str, Any]:

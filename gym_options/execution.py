@@ -20,6 +20,13 @@ MAX_NESTING = 100
 Run = tuple[Iterator[Any], list[Any]]
 """A running option's actions, and the cell in which it finds each new observation."""
 
+OptionSource = Sequence[Option] | Callable[[Any], Sequence[Option]]
+
+
+def options_for(source: OptionSource, env: gym.Env[Any, Any]) -> Sequence[Option]:
+    """Return some options, or those that a function builds for this env."""
+    return source(env) if callable(source) else source
+
 
 class Initiations:
     """Maps an observation to the int8 mask of the options that can start. Lambdas pickle too."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 
 from gym_options._running import show_option
-from gym_options.execution import Executor, per_option, renormalised
-from gym_options.options import Option
+from gym_options.execution import Executor, OptionSource, options_for, per_option, renormalised
 from gym_options.wrappers.augmented_state import with_option, with_option_space
 
 
@@ -20,13 +18,19 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
     table `[s, o]` or a callable of the observation, draws the next among those that can start.
     The options' policies are not used. Observations are a Dict of "observation" (or the env's own
     keys) and "option". `info` has "option" and "switched" for the step just taken.
+
+    Args:
+        env: any env.
+        options: a sequence of `Option`, or a function that builds one from `env`.
+        mu: the policy over options.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], options: Sequence[Option], mu: Any) -> None:
+    def __init__(self, env: gym.Env[Any, Any], options: OptionSource, mu: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(
             self, _disable_deepcopy=True, options=options, mu=mu
         )
         super().__init__(env)
+        options = options_for(options, env)
         self._executor = Executor(options, env.observation_space, env.action_space)
         self.options = self._executor.options
         self._mu = per_option("mu", mu, env.observation_space, len(self.options))
@@ -51,7 +55,7 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         index, option, switched = self.option, self.options[self.option], self._steps == 0
-        show_option(self.env, index, switched)
+        show_option(self.env, index, switched, option.name)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         if not terminated and (

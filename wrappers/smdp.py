@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -10,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options.execution import Executor, Initiations, per_option, renormalised
+from gym_options.execution import (
+    Executor,
+    Initiations,
+    OptionSource,
+    options_for,
+    per_option,
+    renormalised,
+)
 from gym_options.options import EXECUTIONS, Option
 from gym_options.wrappers.preferences import Preferred
 
@@ -32,27 +38,42 @@ class SMDPSpec(NamedTuple):
     gamma: float
     initiations: Initiations
     observation_space: gym.Space[Any]
+    names: tuple[str, ...] = ()
 
 
 class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """One step runs one option, until it or the episode ends. The reward is the discounted sum.
 
-    `info` is that of the last primitive step, with "duration" (k), "discount" (gamma ** k),
+    `info` is that of the last primitive step, with "option", "duration" (k), "discount" (γ^k),
     "undiscounted_reward" and "action_mask" (int8). `action_masks()` gives the mask as bools.
 
     Args:
+        env: the env whose actions the options take.
+        options: a sequence of `Option`, or a function that builds one from `env`. Options that read
+            the env need the function, so that each copy of the env gets its own.
+        gamma: the discount of a primitive step.
         execution: "call_and_return"; "polling", which ends every option after one step; or
             "interruption", which also ends an option where `q` puts it below the best that can
             start, or with `mu`, below their mean under it.
         q, mu: tables `[s, o]`, or callables of the observation.
         record_transitions: list each primitive `Transition` in `info["transitions"]`.
         max_duration: an option that runs longer raises an error.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_options.options import Option
+        >>> east = Option(lambda state: 3, max_steps=4)
+        >>> env = SMDPWrapper(gym.make("GridWorld-v0", layout="S.....G"), [east], gamma=0.5)
+        >>> state, info = env.reset()
+        >>> state, reward, terminated, truncated, info = env.step(0)
+        >>> state, info["duration"], info["discount"]
+        (4, 4, 0.0625)
     """
 
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        options: Sequence[Option],
+        options: OptionSource,
         gamma: float = 0.99,
         execution: str = "call_and_return",
         q: Any = None,
@@ -67,6 +88,7 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         self.execution = check.choice("execution", execution, EXECUTIONS)
         if (execution == "interruption") != (q is not None):
             raise ValueError("q, the option values, and execution='interruption' go together")
+        options = options_for(options, env)
         self._executor = Executor(options, env.observation_space, env.action_space)
         self.options, n = self._executor.options, len(self._executor.options)
         self._q = None if q is None else per_option("q", q, env.observation_space, n)
@@ -78,16 +100,21 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             check.choice(
                 "gamma, over another SMDPWrapper,", gamma, [env.get_wrapper_attr("smdp").gamma]
             )
-        self.smdp = SMDPSpec(self.gamma, self._executor.initiations, env.observation_space)
+        names = tuple(option.name for option in self.options)
+        self.smdp = SMDPSpec(self.gamma, self._executor.initiations, env.observation_space, names)
         self.action_space = gym.spaces.Discrete(n)
-        self._viewer = getattr(env.unwrapped, "option_viewer", None)
+        self._base = env.unwrapped
         self._watching = record_transitions or self._nested or execution != "call_and_return"
         self._mask: NDArray[np.int8] | None = None
         self._startable: dict[int, Option] = {}
         self._observation: Any = None
 
     def action_masks(self) -> NDArray[np.bool_]:
-        """Return which options can start now."""
+        """Say which options can start now.
+
+        Returns:
+            A bool for each option.
+        """
         if self._mask is None:
             raise gym.error.ResetNeeded("call reset first")
         return self._mask.astype(bool)
@@ -133,8 +160,8 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             option = self._startable[action]
         except (KeyError, TypeError):
             option = self.options[action := self._checked(action)]
-        if self._viewer is not None:
-            self._viewer.show_option(action, True)
+        if (viewer := getattr(self._base, "option_viewer", None)) is not None:
+            viewer.show_option(action, True, option.name)
         env: Any = self.env
         gamma, watching, seen = self.gamma, self._watching, [self._observation]
         total = undiscounted = 0.0
@@ -171,7 +198,7 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             # A learner bootstraps from a truncated state, but it may be one that no option leaves.
             self._mask = mask = self.smdp.initiations(observation, not (terminated or truncated))
         info = info.copy()
-        info["duration"], info["discount"] = duration, discount
+        info["option"], info["duration"], info["discount"] = int(action), duration, discount
         info["undiscounted_reward"], info["action_mask"] = undiscounted, mask.copy()
         if self.record_transitions:
             info["transitions"] = transitions

@@ -66,7 +66,7 @@ def _settings(data: dict[str, Any]) -> dict[str, Any]:
         data.pop("rollout_buffer_class", None)
         data.pop("_rng", None)
         data.pop("_sees_wrapper", None)
-        return data
+        return data | {"spreads_small_images": False}
     data.pop("_moments")
     data |= {"convolves": False, "normalize_observations": False, "sharing": 0.0}
     data |= {"persistence": 0.0, "initial_termination": 0.5}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import io
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import cloudpickle
 import gymnasium as gym
@@ -12,16 +13,20 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, is_vecenv_wrapped
 from torch import Tensor, nn
 
+from gym_options import _checks as check
+from gym_options._running import usage_logs
 from gym_options.agents.deep.algorithm import DeepAlgorithm
 from gym_options.agents.deep.batches import count, each, take, to_numpy
 from gym_options.agents.deep.encoders import (
     SMALLEST_FOR_DQN_TRUNK,
     DictTrunks,
     ImageTrunk,
+    fits_dqn_trunk,
     is_picture,
 )
 from gym_options.agents.deep.scaling import ValueScale, weight_and_bias
@@ -73,6 +78,13 @@ def _reads_an_env(initiations: Initiations) -> bool:
     return finder.found
 
 
+def _spread_bytes(keys: list[str], _: nn.Module, inputs: tuple[Any]) -> Any:
+    """Show an extractor log(1 + x) for the bytes x of some images, in place of x / 255."""
+    if not isinstance(seen := inputs[0], dict):
+        return (255 * seen).log1p()
+    return seen | {key: (255 * seen[key]).log1p() for key in keys}
+
+
 class SMDPAlgorithm(DeepAlgorithm):
     """The base of the agents that choose among given options.
 
@@ -81,11 +93,33 @@ class SMDPAlgorithm(DeepAlgorithm):
         primitive_steps: the wrapped env's steps so far.
         value_scale: gives the critic's outputs the rewards' units.
         stream: the random numbers of `predict`.
+        option_names: the wrapper's options' names; an option with none has "".
+        spreads_small_images: whether images too small for the DQN trunk are seen as log(1 + x).
+            They often hold small codes, as MiniGrid's do, which x / 255 would all but erase.
     """
 
+    DEFAULTS: ClassVar[dict[str, Any]]
     gamma: float
     smdp: SMDPSpec
+    option_names: tuple[str, ...] = ()
     primitive_steps = 0
+    _step_budget: int | None = None
+
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        gamma: float | None = None,
+        _init_setup_model: bool = True,
+        **settings: Any,
+    ) -> None:
+        settings = self.DEFAULTS | settings | {"_init_setup_model": False}
+        super().__init__(policy, env, **settings)
+        self.spreads_small_images = True
+        self._read_wrapper(gamma)
+        if _init_setup_model:
+            self._setup_model()
 
     @staticmethod
     def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
@@ -106,6 +140,7 @@ class SMDPAlgorithm(DeepAlgorithm):
                     f"gamma comes from the SMDPWrapper and must be one value, got {gammas}"
                 )
             self.smdp, vars(self)["gamma"] = specs[0], specs[0].gamma
+            self.option_names = specs[0].names
         # What an env says of its own state says nothing of another env, or of a saved copy.
         if "smdp" in vars(self) and _reads_an_env(self.smdp.initiations):
             self.smdp = self.smdp._replace(initiations=Initiations([]))
@@ -137,11 +172,22 @@ class SMDPAlgorithm(DeepAlgorithm):
         given, self.policy_kwargs = self.policy_kwargs, self._policy_settings()
         super()._setup_model()  # type: ignore[safe-super]
         self.policy_kwargs = given
+        self._spread_small_images()
+        self._usage = np.zeros(spaces.flatdim(self.action_space))
         self.value_scale = ValueScale().to(self.device)
         for layer in self._value_layers():
             layer.register_forward_hook(self.value_scale.hook)
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
+
+    def _spread_small_images(self) -> None:
+        parts = parts_of(self.observation_space)
+        small = [key for key, x in parts.items() if is_image_space(x) and not fits_dqn_trunk(x)]
+        own = self.policy_kwargs.keys() & {"features_extractor_class", "normalize_images"}
+        if self.spreads_small_images and small and not own:
+            for name, module in self.policy.named_modules():
+                if name.endswith("features_extractor"):
+                    module.register_forward_pre_hook(functools.partial(_spread_bytes, small))
 
     def _value_layers(self) -> list[nn.Module]:
         """Return the layers whose outputs are values."""
@@ -155,7 +201,7 @@ class SMDPAlgorithm(DeepAlgorithm):
         return ["policy", "policy.optimizer", "value_scale"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "stream"]
+        return [*super()._excluded_save_params(), "_rng", "stream", "_usage", "_step_budget"]
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed the env, the global generators (as SB3 does), training and `predict`."""
@@ -182,6 +228,41 @@ class SMDPAlgorithm(DeepAlgorithm):
             self.primitive_steps = 0
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *more, **named)
 
+    def learn_steps(self, steps: int, **settings: Any) -> Self:
+        """Learn for a number of primitive steps, where `learn` counts decisions.
+
+        Schedules follow those steps too, so the budget is comparable with a flat agent's.
+
+        Args:
+            steps: of the wrapped env, over all its copies. The last options run to their ends.
+            settings: `log_interval` or `tb_log_name`, as for `learn`.
+
+        Returns:
+            The agent.
+        """
+        self._step_budget = steps = check.integer("steps", steps)
+        try:
+            stop = ConvertCallback(lambda *_: self.primitive_steps < steps)
+            return self.learn(steps, stop, reset_num_timesteps=True, **settings)
+        finally:
+            self._step_budget = None
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        if self._step_budget:
+            num_timesteps = min(self.primitive_steps, self._step_budget)
+        super()._update_current_progress_remaining(num_timesteps, total_timesteps)
+
+    def dump_logs(self, *arguments: Any) -> None:
+        """Write the logs, with each option's share of the steps since the last call.
+
+        Args:
+            arguments: those of the SB3 algorithm's `dump_logs`.
+        """
+        for key, share in usage_logs(self._usage, self.option_names).items():
+            self.logger.record(key, share)
+        self._usage[:] = 0
+        super().dump_logs(*arguments)  # type: ignore[safe-super]
+
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: Any = None) -> None:
         super()._update_info_buffer(infos, dones)
         for info in infos:
@@ -189,6 +270,7 @@ class SMDPAlgorithm(DeepAlgorithm):
                 self.num_timesteps -= 1
             else:
                 self.primitive_steps += int(info["duration"])
+                self._usage[info["option"]] += info["duration"]
                 self.logger.record_mean("options/mean_duration", info["duration"])
         self.logger.record("time/primitive_steps", self.primitive_steps)
 

@@ -12,7 +12,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
-from gym_options.agents.deep.batches import to_numpy
+from gym_options.agents.deep.batches import each, to_numpy
 from gym_options.agents.deep.network import epsilon_greedy
 from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.smdp_base import SMDPAlgorithm
@@ -23,6 +23,11 @@ from gym_options.agents.inspection import Inspection
 class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
     """DQN on an `SMDPWrapper`, with the target R + γ^k max Q over the options that can start.
 
+    Where an option leaves the observation as it was, its own value replaces the max: the consistent
+    Bellman operator of Bellemare et al. (2016). An option that does nothing would otherwise be
+    worth γ times the best, which is within a network's error, and a greedy agent that takes it once
+    takes it for ever. The best option and its value stay the same.
+
     Args:
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
         env: an `SMDPWrapper`, or a vector env of them.
@@ -30,7 +35,7 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
         settings: DQN's arguments, with the defaults in `DEFAULTS`.
     """
 
-    DEFAULTS: dict[str, Any] = {
+    DEFAULTS = {
         # Options' values can be a hundredth apart, so the step size must fall for the best to show.
         "learning_rate": LinearSchedule(1e-3, 1e-5, 1),
         "buffer_size": 100_000,
@@ -39,20 +44,6 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
         "exploration_fraction": 0.4,
         "exploration_final_eps": 0.1,
     }
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        *,
-        gamma: float | None = None,
-        _init_setup_model: bool = True,
-        **settings: Any,
-    ) -> None:
-        super().__init__(policy, env, _init_setup_model=False, **(self.DEFAULTS | settings))
-        self._read_wrapper(gamma)
-        if _init_setup_model:
-            self._setup_model()
 
     def _policy_settings(self) -> dict[str, Any]:
         settings = super()._policy_settings()
@@ -86,8 +77,14 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
             steps=self._n_calls * self.n_envs,
         )
 
+    def _setup_learn(self, *arguments: Any, **named: Any) -> Any:
+        self._in_first_run = self.first_run_steps is None
+        return super()._setup_learn(*arguments, **named)
+
     def _on_step(self) -> None:
         super()._on_step()
+        if self._step_budget and self._in_first_run:  # It will take about this many decisions.
+            self.first_run_steps = self.num_timesteps * self._step_budget / self.primitive_steps
         self._update_exploration()
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
@@ -122,7 +119,10 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
             sample = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
             with torch.no_grad():
                 later = self.q_net_target(sample.next_observations)
-                best = later.where(sample.next_masks, -math.inf).amax(dim=1, keepdim=True)
+                allowed = later.where(sample.next_masks, -math.inf)
+                again = allowed.gather(1, sample.actions)
+                stayed = _equal(sample.observations, sample.next_observations) & again.isfinite()
+                best = again.where(stayed, allowed.amax(dim=1, keepdim=True))
                 target = sample.rewards + (1 - sample.dones) * sample.discounts * best.nan_to_num(
                     nan=math.nan, neginf=0.0
                 )
@@ -142,6 +142,12 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
             self.logger.record_mean("train/loss", loss.item())
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+
+
+def _equal(first: Any, second: Any) -> torch.Tensor:
+    """Return a column that says which rows of two batches of observations are the same."""
+    same = each(lambda x, y: (x == y).reshape(len(x), -1), first, second)
+    return torch.cat([*same.values()] if isinstance(same, dict) else [same], 1).all(1, True)
 
 
 def _epsilon_greedy_ranks(

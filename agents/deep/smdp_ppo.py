@@ -92,23 +92,9 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):
         settings: MaskablePPO's arguments, with the defaults in `DEFAULTS`.
     """
 
-    DEFAULTS: dict[str, Any] = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
+    DEFAULTS = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
     CHECKS = SMDPAlgorithm.CHECKS | {"ent_coef": SMDPAlgorithm.CHECKS["vf_coef"]}
     rollout_buffer: Any
-
-    def __init__(
-        self,
-        policy: Any,
-        env: Any,
-        *,
-        gamma: float | None = None,
-        _init_setup_model: bool = True,
-        **settings: Any,
-    ) -> None:
-        super().__init__(policy, env, _init_setup_model=False, **(self.DEFAULTS | settings))
-        self._read_wrapper(gamma)
-        if _init_setup_model:
-            self._setup_model()
 
     def _policy_settings(self) -> dict[str, Any]:
         settings = super()._policy_settings()

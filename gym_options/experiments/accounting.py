@@ -113,10 +113,8 @@ class _Meter:
     def _option_step(self, step: Callable[..., Any], action: Any) -> Any:
         first = len(self._steps)
         outcome = step(action)
-        if isinstance(self._options, SMDPWrapper):
-            option, switched = int(action), True
-        else:
-            option, switched = outcome[4]["option"], outcome[4]["switched"]
+        option = outcome[4]["option"]
+        switched = isinstance(self._options, SMDPWrapper) or outcome[4]["switched"]
         for i in range(first, len(self._steps)):
             self._steps[i] = self._steps[i][0], option, switched and i == first
         return outcome

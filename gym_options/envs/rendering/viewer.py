@@ -88,7 +88,7 @@ class Viewer:
         for radius, colour in ((0.36, WALL), (0.32, "white"), (0.26, option_colour(self.option))):
             pygame.draw.aacircle(surface, colour, centre, radius * self.unit)
 
-    def show_option(self, option: int, switched: bool) -> None:
+    def show_option(self, option: int, switched: bool, name: str = "") -> None:
         """Name the option that takes the next steps, and whether it has just been chosen."""
         self.option, self.switched = int(option), bool(switched)
         self.seen.add(self.option)

@@ -1,3 +1,5 @@
+import csv
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
 from gym_options.agents import SMDPDQN, SMDPPPO, OptionCritic, QLearning
@@ -184,3 +187,44 @@ def test_option_numbers_are_never_played_as_actions(kind):
     model = kind("MlpPolicy", SMDPWrapper(room(), [Option(lambda s: 3, lambda s: 1)]))
     with pytest.raises(ValueError, match="needs its SMDPWrapper"):
         score(model, room(), 1)
+
+
+def test_an_option_that_does_nothing_falls_far_below_the_best():
+    """Under DQN's own target, waiting would be worth 0.99 of walking."""
+    env = gym.make("GridWorld-v0", layout="S..G", max_episode_steps=20)
+    env = SMDPWrapper(env, [Option(lambda s: 3, 1), Option(lambda s: 0, 1)])
+    model = SMDPDQN("MlpPolicy", env, target_update_interval=8, seed=0).learn(3000)
+    walk, wait = model.inspect(np.arange(3)).q.T
+    np.testing.assert_allclose(walk, [0.99**2, 0.99, 1], atol=0.03)
+    assert (wait < 0.7 * walk).all()
+
+
+@both
+def test_small_codes_in_an_image_are_not_erased(kind, tmp_path):
+    space = gym.spaces.Box(0, 255, (3, 7, 7), np.uint8)
+    image = np.full(space.shape, 9, np.uint8)
+    env = gym.wrappers.TransformObservation(Constant(), lambda s: image, space)
+    kind("MlpPolicy", SMDPWrapper(env, primitive_options(env))).save(tmp_path / "model")
+    model, seen = kind.load(tmp_path / "model"), []
+    first = next(x for x in model._scorer().modules() if isinstance(x, torch.nn.Linear))
+    first.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.predict(image)
+    np.testing.assert_allclose(seen[0], np.log(10), rtol=1e-6)
+
+
+def test_a_budget_of_primitive_steps_drives_the_schedules():
+    model = SMDPDQN("MlpPolicy", constant(10, 1000), exploration_fraction=1).learn_steps(2000)
+    assert 2000 <= model.primitive_steps <= 2010
+    assert model.exploration_rate == pytest.approx(0.1, abs=0.01)
+    assert model.policy.optimizer.param_groups[0]["lr"] < 5e-5
+
+
+@both
+def test_the_log_names_the_options(kind, tmp_path):
+    options = [Option(lambda s: 0, 1, name="stay, please"), Option(lambda s: 1, 1, lambda s: False)]
+    env = SMDPWrapper(gym.wrappers.TimeLimit(Constant(), 4), options)
+    model = kind("MlpPolicy", env, **({"n_steps": 64} if kind is SMDPPPO else {}))
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    model.learn(64)
+    row = next(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
+    assert (row["options/usage_0_stay_please"], row["options/usage_1"]) == ("1.0", "0.0")
