@@ -18,7 +18,7 @@ from gym_options._running import OptionState, option_statistics
 from gym_options._states import unbatched
 from gym_options.agents.core.agent import Agent, EnvOrId
 from gym_options.agents.core.arrays import Arrays
-from gym_options.agents.core.drivers import first_action
+from gym_options.agents.core.drivers import start_of
 from gym_options.agents.core.given_options import GivenOptions
 from gym_options.agents.core.inputs import Reader
 from gym_options.agents.core.live import LiveOptions
@@ -119,10 +119,6 @@ class ActingAgent(Agent):
             pi=np.zeros(self._n_actions),
         )
 
-    def _changed(self) -> None:
-        super()._changed()
-        vars(self).pop("_actor", None)
-
     def _advance(self, steps: int, episodes: int) -> None:
         if self._given:
             self._given.check_unchanged()
@@ -188,7 +184,7 @@ class ActingAgent(Agent):
         elif n:
             stream = self._predict_stream
             decide(self._actor, batch, option, carried, switched, greedy, stream, actions)
-            actions += first_action(self.action_space)
+            actions += start_of(self.action_space)
         return actions if batched else actions[0], running if self._reports_options else None
 
     def _run_live(
@@ -223,7 +219,7 @@ class ActingAgent(Agent):
 
     def _state_values(self, read: Reader) -> Floats:
         """Return `v[i]`, for an agent that learns no `q`."""
-        raise ValueError(f"{type(self).__name__} learns no values to inspect")
+        raise NotImplementedError
 
     def _options_at(self, observations: Any, batch: NDArray[Any]) -> tuple[Any, Any]:
         """Return `policy[i, o, a]` and `beta[i, o]`, or None for options that run in Python."""
@@ -231,7 +227,8 @@ class ActingAgent(Agent):
             return None, None
         n = self._n_choices
         tables = self._tables or OptionTables(np.eye(n)[None], np.ones((1, n)), None)
-        return tuple(self._inputs.rows_of(x, batch) for x in (tables.policy, tables.termination))  # type: ignore[return-value]
+        rows_of = self._inputs.rows_of
+        return rows_of(tables.policy, batch), rows_of(tables.termination, batch)
 
     def _mu(self, batch: NDArray[Any], read: Reader, allowed: NDArray[np.bool_]) -> Floats:
         kind, weights, epsilon = self._chooser()
@@ -311,8 +308,8 @@ class OptionAgent(ActingAgent):
             raise ValueError(f"the options see {ours}, but env shows them {theirs}{way_out}")
         if unknown := settings.keys() - {*self.settings, "seed"}:
             raise ValueError(f"{type(self).__name__} has no setting {', '.join(sorted(unknown))}")
-        for name in settings.keys() & {"options", "option_inputs", *self._of_the_options()}:
-            raise ValueError(f"{name} belongs to the options, which transfer keeps")
+        if kept := settings.keys() & {"options", "option_inputs", *self._of_the_options()}:
+            raise ValueError(f"{min(kept)} belongs to the options, which transfer keeps")
         new = type(self)(env, **self._overridden({**self.settings, "seed": self.seed}, settings))
         new._take_options(self, frozen)
         return new

@@ -69,7 +69,8 @@ class Agent(Configured, SB3Model):
         return self._learner.memory
 
     def _changed(self) -> None:
-        vars(self).pop("_learner", None)
+        for derived in "_learner", "_actor":
+            vars(self).pop(derived, None)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._built and name == "env":
@@ -292,7 +293,10 @@ class Agent(Configured, SB3Model):
                 if ours is not storage.Unsaved:
                     check_space(theirs, ours)
         unsaved = [name for name, value in merged.items() if storage.is_unsaved(value)]
-        for name in ["env"] * (env is None and storage.is_unsaved(spaces)) + unsaved:
+        if env is None and storage.is_unsaved(spaces):
+            unsaved.append("env")
+        if unsaved:
+            name = unsaved[-1]
             raise ValueError(f"{name} could not be saved without pickle; pass {name}= to load")
         agent = cls(NoEnv(*spaces) if env is None else env, **merged)
         with storage.reading(path):

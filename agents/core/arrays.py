@@ -72,9 +72,8 @@ class Arrays(dict[str, NDArray[Any]]):
             if not isinstance(kept, np.ndarray) or not _same_type(kept.dtype, array.dtype):
                 raise _misfit(name)
             if name.endswith((".indices", ".values")) and kept.ndim == array.ndim == 2:
-                array = array[
-                    :, : kept.shape[1]
-                ]  # A table of features needs less room than its callable.
+                # A table of features needs less room than its callable.
+                array = array[:, : kept.shape[1]]
             if kept.shape != array.shape:
                 raise _misfit(name)
             array[...] = kept

@@ -15,7 +15,7 @@ from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.core.progress import BETWEEN_EPISODES, Progress
 from gym_options.agents.rules.events import HUGE, START, STEP, TERMINATED, TRUNCATED
-from gym_options.envs.dynamics import Dynamics, Evolving
+from gym_options.envs.dynamics import Dynamics, Evolving, time_limit
 from gym_options.envs.observing import observation_from, reader_of
 
 LONGEST_REPLAY = 100_000
@@ -77,8 +77,8 @@ def _as_it_is(observation: Any) -> Any:
     return observation
 
 
-def first_action(space: gym.Space[Any]) -> int:
-    """Return what an env calls the rules' action 0."""
+def start_of(space: gym.Space[Any]) -> int:
+    """Return what a space calls the rules' state or action 0."""
     return int(space.start) if isinstance(space, gym.spaces.Discrete) else 0
 
 
@@ -89,7 +89,7 @@ class _Driver:
         self.env, self._progress, self._counts = env, progress, progress.counts[0]
         base = env.unwrapped
         self._evolving = base if isinstance(base, Evolving) else None
-        self._first_action = first_action(env.action_space)
+        self._first_action = start_of(env.action_space)
         self._learner: Learner | None = None
         self._version: object = None
         self.info: dict[str, Any] = {}
@@ -140,16 +140,12 @@ class CompiledDriver(_Driver):
         super().__init__(env, progress)
         self.dynamics, self._reader = dynamics, reader_of(env.observation_space)
         self._world = dynamics.world(env.unwrapped, 1)
-        self.set_time_limit(1)
         if self._evolving:
             env.unwrapped.np_random = np.random.default_rng(seed)  # It draws its own changes.
 
-    def set_time_limit(self, steps: int) -> None:
-        """Truncate episodes after this many steps."""
-        self._episodes = Episodes(steps, self._first_action, self._reader.layout)
-
     def follow_env(self) -> None:
-        """Read the env's world again. If that has changed, start a new episode in it."""
+        """Read the env's time limit and world again. In a changed world, start a new episode."""
+        self._episodes = Episodes(time_limit(self.env), self._first_action, self._reader.layout)
         world = self.dynamics.world(self.env.unwrapped, 1)
         if not _same_world(world, self._world):
             self._world, self._learner, self._counts["elapsed"] = world, None, BETWEEN_EPISODES

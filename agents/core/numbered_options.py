@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options._purity import Fixed
-from gym_options._states import States
+from gym_options._states import States, is_finite
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.options import MarkovOptions, Option, RandomPolicy, Tables, TabularOptions
 
@@ -77,11 +77,12 @@ def for_observations(
     return NumberedOptions(tables, space, cut.chosen if cut else None)
 
 
-def unseen_states(states: States, cut: OptionInputs) -> Any:
-    """Return, for each state, a number for the part of it that the options do not see."""
-    seen = seen_states(states, cut)
-    lowest_like_it = np.unique(seen, return_index=True)[1][seen]  # There, the unseen part is 0.
-    return np.unique(np.arange(states.n) - lowest_like_it, return_inverse=True)[1]
+def unseen_part(space: Any, cut: OptionInputs) -> OptionInputs | None:
+    """Return the rest of an observation, if there is one and it is made of Discrete parts."""
+    is_dict, is_tuple = (isinstance(space, kind) for kind in (gym.spaces.Dict, gym.spaces.Tuple))
+    parts = space.keys() if is_dict else range(len(space) if is_tuple else space.shape[0])
+    rest = [part for part in parts if part not in cut.chosen]
+    return unseen if rest and is_finite((unseen := OptionInputs(rest, space)).space) else None
 
 
 def seen_states(states: States, cut: OptionInputs) -> Any:

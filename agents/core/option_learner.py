@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._encoding import Floats
+from gym_options._states import States
 from gym_options.agents.core.acting import ActingAgent, OptionAgent
 from gym_options.agents.core.arrays import Arrays
 from gym_options.agents.core.drivers import Learner
 from gym_options.agents.core.inputs import Inputs, Reader
+from gym_options.agents.core.numbered_options import seen_states, unseen_part
 from gym_options.agents.core.settings import flag, gamma_setting, number, one_of, setting
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.rules import option_gradient as rule
@@ -26,6 +28,8 @@ from gym_options.options import TabularOptions
 RELATIVE_COST = 0.5
 """The default deliberation cost, in mean sizes of the TD error."""
 N_OPTIONS = 4
+ROLE_STEPS_PER_ROW = 1000
+"""The `role_bonus` halves after this many steps for each state or feature."""
 
 
 def n_options_setting() -> Any:
@@ -159,12 +163,8 @@ class GradientAgent(ActingAgent):
         )
 
     def _build(self) -> Learner:
-        arrays, rows, n, n_actions = (
-            self._arrays,
-            self._inputs.rows,
-            self._n_choices,
-            self._n_actions,
-        )
+        arrays, rows = self._arrays, self._inputs.rows
+        n, n_actions = self._n_choices, self._n_actions
         features, places = self._inputs.slots(arrays, "features", 2), self._seen.n_places(2)
         known = None
         if features is None:
@@ -235,6 +235,38 @@ class GradientAgent(ActingAgent):
 
 class OptionLearner(GradientAgent, OptionAgent):
     """An option-critic whose options can be frozen, and moved to another task."""
+
+    _: KW_ONLY
+    role_bonus: float = number(
+        5.0,
+        "with `option_inputs`, a bonus that starts each option on a job of its own, in mean sizes "
+        "of the TD error. It fades as learning goes on. What the options do not see must be made "
+        "of Discrete parts.",
+    )
+
+    @classmethod
+    def _idle(cls, settings: Mapping[str, Any]) -> dict[str, str]:
+        idle = super()._idle(settings)
+        if settings.get("option_inputs") is None or "epsilon" in idle:
+            idle["role_bonus"] = "without option_inputs and a greedy policy over options"
+        return idle
+
+    def _roles(self) -> Roles | None:
+        cut, states = self._cut(), self._inputs.states
+        if cut is None or self.policy_over_options == "learned":
+            return None
+        if (unseen := unseen_part(self.observation_space, cut)) is None:
+            idle = {"role_bonus": "unless the options miss a part that is Discrete"}
+            self._refuse_if_idle("role_bonus", self.role_bonus, idle)
+            return None
+        n_contexts = States(unseen.space).n
+        return Roles(
+            share=self._arrays.floats("roles.share", n_contexts, self._n_choices),
+            load=self._arrays.floats("roles.load", self._n_choices),
+            context=seen_states(states, unseen) if states else np.arange(n_contexts),
+            weight=0.0 if self._frozen or self._tables else self.role_bonus,
+            decay=1 / (ROLE_STEPS_PER_ROW * self._inputs.rows),
+        )
 
     def freeze_options(self, frozen: bool = True) -> Self:
         """Keep the options as they are, so that only the choice among them learns.

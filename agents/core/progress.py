@@ -98,9 +98,8 @@ class EpisodeLog:
 
     def _joined(self, closed: list[Any], open_block: NDArray[Any], latest: int | None) -> Any:
         logged = open_block[: self._progress.counts[0]["logged"]]
-        if latest is None:
-            return np.concatenate([*closed, logged], dtype=logged.dtype, casting="unsafe")
-        enough = closed[-2 - latest // BLOCK :] if len(logged) < latest else []
-        return np.concatenate([*enough, logged[-latest:]], dtype=logged.dtype, casting="unsafe")[
-            -latest:
-        ]
+        if latest is not None:
+            closed = closed[-2 - latest // BLOCK :] if len(logged) < latest else []
+            logged = logged[-latest:]
+        joined = np.concatenate([*closed, logged], dtype=logged.dtype, casting="unsafe")
+        return joined if latest is None else joined[-latest:]

@@ -20,7 +20,7 @@ from gym_options._records import named, record_type
 from gym_options._sampling import Stream, pick
 from gym_options.agents.core.agent import Agent
 from gym_options.agents.core.arrays import Arrays
-from gym_options.agents.core.drivers import Learner, first_action
+from gym_options.agents.core.drivers import Learner, start_of
 from gym_options.agents.core.settings import fields_of
 from gym_options.agents.rules.events import START, TERMINATED, TRUNCATED
 from gym_options.agents.rules.weights import locate, values
@@ -101,10 +101,8 @@ def _adapted(rule: Callable[..., Any]) -> Callable[..., int]:
 
     def adapted(m: _Memory, observation: Any, reward: float, event: int, stream: Stream) -> int:
         last = m.last[0]
-        last.state, last.next_state = (
-            last.next_state,
-            locate(m.features, observation, last.next_state),
-        )
+        last.state = last.next_state
+        last.next_state = locate(m.features, observation, last.state)
         last.reward, last.event, last.inside = reward, event, 1
         answer = rule(m.own, _step(last), stream)
         last.inside = 0
@@ -212,10 +210,6 @@ class RuleAgent(Agent):
         )
         return Learner(_adapted(self._function("rule")), memory)
 
-    def _changed(self) -> None:
-        super()._changed()
-        vars(self).pop("_actor", None)
-
     @classmethod
     def _lineage(cls) -> list[str]:
         return [kind.__name__ for kind in cls.__mro__ if getattr(kind, "rule", None) is cls.rule]
@@ -277,7 +271,7 @@ class RuleAgent(Agent):
                     f"{_place(function)} returned {actions}; an action must be from 0 to "
                     f"{self._n_actions - 1}"
                 )
-        actions += first_action(self.action_space)
+        actions += start_of(self.action_space)
         return actions if batched else actions[0], None
 
     def _acting(self) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.live import LiveOptions
 from gym_options.agents.core.progress import BETWEEN_EPISODES, EpisodeLog, new_progress
 from gym_options.agents.rules.events import Diverged
-from gym_options.envs.dynamics import NO_LIMIT, dynamics_of, time_limit
+from gym_options.envs.dynamics import NO_LIMIT, dynamics_of
 from gym_options.wrappers import SMDPWrapper
 
 
@@ -82,14 +82,16 @@ class Runner:
         self._env_seed = int(rng.integers(2**31))
         if self._live is not None:
             self._live.executor.seed(self._env_seed)
-        self.set_env(self.env, checked=True)
+        self._disconnect()
 
-    def set_env(self, env: gym.Env[Any, Any], checked: bool = False) -> None:
+    def set_env(self, env: gym.Env[Any, Any]) -> None:
         """Go on in another env with the same spaces, from a new episode."""
-        if not checked:
-            self._check_spaces(env)
-        self.env, self.driver, self._bookmark = env, None, None
-        self.counts["elapsed"] = BETWEEN_EPISODES
+        self._check_spaces(env)
+        self.env = env
+        self._disconnect()
+
+    def _disconnect(self) -> None:
+        self.driver, self._bookmark, self.counts["elapsed"] = None, None, BETWEEN_EPISODES
 
     def _check_spaces(self, env: gym.Env[Any, Any]) -> None:
         check_space(env.observation_space, self._spaces[0])
@@ -114,7 +116,6 @@ class Runner:
                 driver.resume(self._bookmark)
             self.driver, self._bookmark = driver, None
         if isinstance(driver, CompiledDriver):
-            driver.set_time_limit(time_limit(env))
             driver.follow_env()
         return driver
 
@@ -122,7 +123,6 @@ class Runner:
         """Follow an edit of the env's data: the quick part of `connect`."""
         if isinstance(driver := self.driver, CompiledDriver):
             if driver.dynamics.fits(self.env.unwrapped):
-                driver.set_time_limit(time_limit(self.env))
                 driver.follow_env()
             else:
                 self.connect()
@@ -173,9 +173,8 @@ class Runner:
             raise ValueError("the episodes' lengths and returns do not fit each other")
         self.log.limit = np.inf
         self.log.extend(lengths.astype(np.int64), returns)
-        self.log.limit = (
-            check.integer("keep_episodes", x) if (x := saved["keep_episodes"]) else np.inf
-        )
+        if saved["keep_episodes"] is not None:
+            self.log.limit = check.integer("keep_episodes", saved["keep_episodes"])
         self.progress.stream[:] = saved["stream"]
         self.progress.world_stream[:] = saved["world_stream"]
         self.uncounted = check.integer(

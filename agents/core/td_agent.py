@@ -31,7 +31,7 @@ class TDAgent(ActingAgent):
     gamma: float = gamma_setting()
     decay_steps: float | None = decay_setting("None keeps them constant.")
 
-    _policies = cast(Any, None)
+    _policies = cast(Any, None)  # In prediction, the target and the behaviour.
 
     def _predicts(self, name: str, target: Any, behaviour: Any) -> tuple[Floats, Floats]:
         """Check a policy to evaluate and one to follow, and return their tables."""

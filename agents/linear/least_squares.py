@@ -7,7 +7,6 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.linalg import lstsq
 
 from gym_options import _checks as check
@@ -99,11 +98,9 @@ class LOEM(_LeastSquares):
             Its b and F.
         """
         m = self._memory
-        blocks = (
-            slice(None)
-            if option is None
-            else [check.integer("option", option, 0, self.n_choices - 1)]
-        )
+        blocks: Any = slice(None)
+        if option is not None:
+            blocks = [check.integer("option", option, 0, self.n_choices - 1)]
         phi_phi, *outcomes = (x[blocks].sum(axis=0) for x in (m.phi_phi, m.phi_reward, m.phi_next))
         fit = _solve(phi_phi, np.column_stack(outcomes))
         return Models(fit[:, 0], fit[:, 1:].T)
@@ -122,31 +119,21 @@ class LOEM(_LeastSquares):
         Returns:
             theta.
         """
-        fit: NDArray[Any]
+        tol, fit = check.positive("tol", tol), np.eye(self._inputs.rows)
         if observations is None:
-            b, F = self.model()
-            fit, allowed, rewards, onward = (
-                np.eye(len(b)),
-                np.ones((1, 1), dtype=bool),
-                b[None],
-                F.T[None],
-            )
+            phi, models, allowed = fit, [self.model()], np.ones((1, 1), dtype=bool)
         else:
             batch = self._inputs.batch(observations)[0]
-            phi = self._inputs.reader(batch)(np.eye(self._inputs.rows))
+            phi = self._inputs.reader(batch)(fit)
             models = [self.model(o) for o in range(self.n_choices)]
             fit, allowed = np.linalg.pinv(phi), self._allowed(observations, batch).T
-            rewards, onward = (
-                np.array([phi @ b for b, _ in models]),
-                np.array([phi @ F.T for _, F in models]),
-            )
+        rewards = np.array([phi @ b for b, _ in models])
+        onward = np.array([phi @ F.T for _, F in models])
         theta, change = np.zeros(self._inputs.rows), np.inf
         for _ in range(check.integer("max_iterations", max_iterations)):
-            theta, old = (
-                fit @ np.where(allowed, rewards + onward @ theta, -np.inf).max(axis=0),
-                theta,
-            )
-            if (change := np.abs(theta - old).max()) <= check.positive("tol", tol):
+            backed_up = fit @ np.where(allowed, rewards + onward @ theta, -np.inf).max(axis=0)
+            theta, change = backed_up, np.abs(backed_up - theta).max()
+            if change <= tol:
                 return theta
             if change > HUGE:
                 raise ValueError(

@@ -12,7 +12,7 @@ import numpy as np
 from gym_options._encoding import Floats
 from gym_options._purity import Reads
 from gym_options.agents.core.arrays import Arrays
-from gym_options.agents.core.drivers import first_action
+from gym_options.agents.core.drivers import start_of
 from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.core.option_learner import OptionLearner, n_options_setting, probabilities
 from gym_options.agents.core.settings import features_setting, flag, setting
@@ -100,7 +100,7 @@ class LinearOptionCritic(OptionLearner):
     @property
     def options(self) -> Sequence[Option]:
         """A copy of the learned options: `MarkovOptions`, unless callable features are in doubt."""
-        seen, first = self._seen, first_action(self.action_space)
+        seen, first = self._seen, start_of(self.action_space)
         options = _LinearOptions(self._memory.options, seen, self._cut(), self.policies, first)
         features: Any = seen.features
         if not seen.in_python or Reads(features.function).doubt is None:

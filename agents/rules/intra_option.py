@@ -16,7 +16,7 @@ from gym_options._sampling import Stream
 from gym_options.agents.rules.equations import arrival_value, decayed, discount_after, td_target
 from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
 from gym_options.agents.rules.execution import Execution, act, ends, mask_unavailable, start
-from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
+from gym_options.agents.rules.optimism import raise_for_reward, raise_if_new
 from gym_options.agents.rules.weights import row_of, u64, values
 
 
@@ -53,13 +53,9 @@ def q_learning(m: Memory, state: int, reward: float, event: int, stream: Stream)
     """Update all the options from the last step, then act by ε-greedy call-and-return."""
     now, q = m.execution.now[0], m.scratch
     if event != START:
-        rise = note_reward(m.optimism, reward, m.gamma)
-        raise_visited(m.optimism, m.q, rise)
-        raise_visited(m.optimism, m.q_u, rise)
+        raise_for_reward(m.optimism, reward, m.gamma, m.q, m.q_u)
     if event != TERMINATED:
-        level = first_visit(m.optimism, state)
-        raise_state(m.q, state, level)
-        raise_state(m.q_u, state, level)
+        raise_if_new(m.optimism, state, m.q, m.q_u)
     values(None, m.q, state, q)
     mask_unavailable(m.options, state, q, -math.inf)
     best = best_of(q)

@@ -62,24 +62,24 @@ def note_reward(optimism: Any, reward: float, gamma: float) -> float:
     return float(rise)
 
 
-def raise_visited(optimism: Any, values: Floats, rise: float) -> None:
-    """Raise the values of the states seen so far."""
-    if optimism is not None and rise > 0:
-        for s in range(len(values)):
-            for j in range(values.shape[1]):
-                values[s, j] += rise * optimism.visited[s]
-
-
-def first_visit(optimism: Any, state: int) -> float:
-    """Mark a state as visited; return the level if it is new, and otherwise 0."""
-    if optimism is None or optimism.visited[u64(state)]:
-        return 0.0
-    optimism.visited[state] = True
-    return float(optimism.rewards[0].level)
-
-
-def raise_state(values: Floats, state: int, rise: float) -> None:
-    """Raise the values of one state."""
-    if rise:
+def _raise_state(values: Any, state: int, rise: float) -> None:
+    if values is not None:
         for j in range(values.shape[1]):
             values[state, j] += rise
+
+
+def raise_for_reward(optimism: Any, reward: float, gamma: float, q: Floats, q_u: Any) -> None:
+    """Raise the visited states' values as far as a reward moves the level. `q_u` may be None."""
+    rise = note_reward(optimism, reward, gamma)
+    if optimism is not None and rise > 0:
+        for s in range(len(q)):
+            _raise_state(q, s, rise * optimism.visited[s])
+            _raise_state(q_u, s, rise * optimism.visited[s])
+
+
+def raise_if_new(optimism: Any, state: int, q: Floats, q_u: Any) -> None:
+    """Raise a state's values to the level at its first visit. `q_u` may be None."""
+    if optimism is not None and not optimism.visited[u64(state)]:
+        optimism.visited[state] = True
+        _raise_state(q, state, optimism.rewards[0].level)
+        _raise_state(q_u, state, optimism.rewards[0].level)

@@ -36,7 +36,7 @@ from gym_options.agents.rules.equations import (
 )
 from gym_options.agents.rules.events import HUGE, START, STEP, TERMINATED, bounded
 from gym_options.agents.rules.execution import Execution, mask_unavailable, take
-from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
+from gym_options.agents.rules.optimism import raise_for_reward, raise_if_new
 from gym_options.agents.rules.option_weights import OptionWeights, beta_of, locate_seen, policy_of
 from gym_options.agents.rules.roles import add_bonus, note_use
 from gym_options.agents.rules.weights import add, locate, row_of, u64, value, values
@@ -201,9 +201,8 @@ def _improve_option(
     kept = kept_probability(rates.damping * policy_step, pi[u64(action)])
     value_step = rates.critic * weight * kept * (target - q)
     for o in range(critic.q.shape[1]):
-        add(
-            features, critic.q, state, o, value_step * (1.0 if o == option else rates.value_sharing)
-        )
+        share = 1.0 if o == option else rates.value_sharing
+        add(features, critic.q, state, o, share * value_step)
 
 
 def _improve_others(m: Memory, arrival: Arrival, next_q: Floats) -> None:
@@ -225,20 +224,6 @@ def _improve_termination(m: Memory, seen: int, option: int, beta: float, advanta
     add(options.features, options.termination, seen, option, m.rates.termination * step)
     options.bias[u64(option)] += m.rates.bias * step
     _renew_beta(m.probabilities, options, seen, option)
-
-
-def _option_values(m: Memory, state: int, reward: float, event: int, out: Floats) -> None:
-    """Write Q(s', ·), after any rise that optimism calls for."""
-    critic = m.critic
-    if event != START:
-        rise = note_reward(m.optimism, reward, m.settings.gamma)
-        raise_visited(m.optimism, critic.q, rise)
-        raise_visited(m.optimism, critic.q_u, rise)
-    if event != TERMINATED:
-        level = first_visit(m.optimism, state)
-        raise_state(critic.q, state, level)
-        raise_state(critic.q_u, state, level)
-    values(m.features, critic.q, state, out)
 
 
 def _greedy_value(roles: Any, best: Best, q: Floats, scores: Floats) -> float:
@@ -265,9 +250,13 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
     # Q(s', ·), V(s') and β(s', o).
     state = locate(m.features, observation, now.state)
     seen = locate_seen(options.narrowing, observation, state, recent.seen)
-    _option_values(m, state, reward, event, q)
+    if event != START:
+        raise_for_reward(m.optimism, reward, settings.gamma, critic.q, critic.q_u)
+    if event != TERMINATED:
+        raise_if_new(m.optimism, state, critic.q, critic.q_u)
+    values(m.features, critic.q, state, q)
     values(None, m.scratch, 0, scores)
-    add_bonus(m.roles, state, now.steps, recent.error_size, scores)
+    add_bonus(m.roles, observation, now.steps, recent.error_size, scores)
     running_score = scores[u64(running)]
     mask_unavailable(m.fixed, observation, scores, -math.inf)
     best = best_of(scores)
@@ -312,6 +301,6 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
 
     now.state, now.option, recent.seen = state, option, seen
     now.started += ended
-    note_use(m.roles, state, option)
+    note_use(m.roles, observation, option)
     _read_pi(m.fixed, known, options, observation, seen, option, pi)
     return take(m.execution, categorical(pi, stream))

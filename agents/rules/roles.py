@@ -13,7 +13,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gym_options._encoding import Floats, Ints
+from gym_options._jit import ByType
 from gym_options.agents.rules.equations import decayed
 from gym_options.agents.rules.weights import u64
 
@@ -26,7 +29,7 @@ class Roles(NamedTuple):
     """`share[c, o]` is an option's recent share of a context's steps, and `load[o]` their sum.
 
     Attributes:
-        context: that of each state.
+        context: that of each state; for an observation that is a vector, of its last entry.
         weight: of the bonus at first, in mean sizes of the TD error.
         decay: the inverse of the steps after which that has halved.
     """
@@ -38,19 +41,22 @@ class Roles(NamedTuple):
     decay: float
 
 
-def add_bonus(roles: Any, state: int, steps: int, error_size: float, scores: Floats) -> None:
+_key = ByType({np.ndarray: lambda vector: vector[len(vector) - 1], object: lambda state: state})
+
+
+def add_bonus(roles: Any, observation: Any, steps: int, error_size: float, scores: Floats) -> None:
     """Add the bonus to each option's score."""
     if roles is not None:
-        share = roles.share[u64(roles.context[u64(state)])]
+        share = roles.share[u64(roles.context[u64(_key(observation))])]
         weight = error_size * decayed(roles.weight, steps, roles.decay)
         for o in range(len(scores)):
             scores[o] += weight * (share[o] - CROWDING * (roles.load[o] - share[o]))
 
 
-def note_use(roles: Any, state: int, option: int) -> None:
+def note_use(roles: Any, observation: Any, option: int) -> None:
     """Count a step of an option."""
     if roles is not None:
-        share = roles.share[u64(roles.context[u64(state)])]
+        share = roles.share[u64(roles.context[u64(_key(observation))])]
         for o in range(len(share)):
             change = SHARE_RATE * ((o == option) - share[o])
             share[o] += change

@@ -29,7 +29,7 @@ from gym_options.agents.rules.execution import (
     mask_unavailable,
     start,
 )
-from gym_options.agents.rules.optimism import first_visit, note_reward, raise_state, raise_visited
+from gym_options.agents.rules.optimism import raise_for_reward, raise_if_new
 from gym_options.agents.rules.weights import add, locate, u64, value, values
 
 
@@ -100,12 +100,12 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     now, q, ended = m.execution.now[0], m.scratch, True
     if event != START:
         collect(now, reward, m.gamma)
-        raise_visited(m.optimism, m.theta, note_reward(m.optimism, reward, m.gamma))
+        raise_for_reward(m.optimism, reward, m.gamma, m.theta, None)
         ended = ends(m.options, observation, now.option, stream)
     if ended or event != STEP:
         state = locate(m.features, observation, now.state)
         if event != TERMINATED:
-            raise_state(m.theta, state, first_visit(m.optimism, state))
+            raise_if_new(m.optimism, state, m.theta, None)
         values(m.features, m.theta, state, q)
         q_running = q[u64(now.option)]
         mask_unavailable(m.options, observation, q, -math.inf)

@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from gym_options._encoding import Floats
 from gym_options.agents.core.arrays import Arrays
-from gym_options.agents.core.drivers import first_action
+from gym_options.agents.core.drivers import start_of
 from gym_options.agents.core.inputs import Inputs
-from gym_options.agents.core.numbered_options import for_observations, seen_states, unseen_states
+from gym_options.agents.core.numbered_options import for_observations, seen_states
 from gym_options.agents.core.option_learner import (
     GradientAgent,
     OptionLearner,
     n_options_setting,
     probabilities,
 )
-from gym_options.agents.core.settings import number
-from gym_options.agents.rules.roles import Roles
 from gym_options.options import MarkovOptions, TabularOptions
 
-ROLE_STEPS_PER_STATE = 1000
-"""The `role_bonus` halves after this many steps for each state."""
 THESIS = {
     "deliberation_cost": 0.0,
     "critic_rate": 0.5,
@@ -62,18 +57,18 @@ class _TabularGradient(GradientAgent):
         allowed, states, cut = None, self._seen.states, self._cut()
         assert states is not None and self._inputs.states is not None
         if self._tables is not None:
-            rows = np.arange(
-                states.n
-            )  # For each thing that the options see, a state that shows it.
+            rows = np.arange(states.n)  # For each thing that they see, a state that shows it.
             if cut is not None:
                 rows = np.unique(seen_states(self._inputs.states, cut), return_index=True)[1]
-            policy, allowed = (
-                self._inputs.rows_of(self._tables.policy, rows),
-                self._allowed(None, rows),
-            )
-        firsts = {"first_state": first_action(states.space)}
-        firsts["first_action"] = first_action(self.action_space)
-        tables = TabularOptions(policy, termination, allowed, None, **firsts)
+            policy = self._inputs.rows_of(self._tables.policy, rows)
+            allowed = self._allowed(None, rows)
+        tables = TabularOptions(
+            policy,
+            termination,
+            allowed,
+            first_state=start_of(states.space),
+            first_action=start_of(self.action_space),
+        )
         return for_observations(tables, self.observation_space, cut)
 
 
@@ -81,34 +76,8 @@ class TabularOptionCritic(_TabularGradient, OptionLearner):
     """Learns options end to end (thesis Algorithm 5). The preset "thesis" has its settings."""
 
     n_options: int = n_options_setting()
-    _: KW_ONLY
-    role_bonus: float = number(
-        5.0,
-        "with `option_inputs`, a bonus that starts each option on a job of its own, in mean sizes "
-        "of the TD error. It fades as learning goes on.",
-    )
 
     PRESETS = {"thesis": THESIS}
-
-    @classmethod
-    def _idle(cls, settings: Mapping[str, Any]) -> dict[str, str]:
-        idle = super()._idle(settings)
-        if settings.get("option_inputs") is None or "epsilon" in idle:
-            idle["role_bonus"] = "without option_inputs and a greedy policy over options"
-        return idle
-
-    def _roles(self) -> Roles | None:
-        cut, states, n = self._cut(), self._inputs.states, self.n_options
-        if cut is None or states is None or self.policy_over_options == "learned":
-            return None
-        context = unseen_states(states, cut)
-        return Roles(
-            context=context,
-            share=self._arrays.floats("roles.share", int(context.max()) + 1, n),
-            load=self._arrays.floats("roles.load", n),
-            weight=0.0 if self._frozen or self._tables else self.role_bonus,
-            decay=1 / (ROLE_STEPS_PER_STATE * states.n),
-        )
 
     def _set_up(self) -> None:
         cut = self._cut()
@@ -130,16 +99,9 @@ class ActorCritic(_TabularGradient):
 
     @classmethod
     def _idle(cls, settings: Mapping[str, Any]) -> dict[str, str]:
-        names = "termination_rate", "termination_bias", "deliberation_cost", "cost_discount"
-        more = (
-            "policy_over_options",
-            "mu_rate",
-            "epsilon",
-            "value_sharing",
-            "update_all",
-            "policies",
-        )
-        return dict.fromkeys([*names, *more], "with one option")
+        ending = "termination_rate", "termination_bias", "deliberation_cost", "cost_discount"
+        choosing = "policy_over_options", "mu_rate", "epsilon", "value_sharing", "update_all"
+        return dict.fromkeys([*ending, *choosing, "policies"], "with one option")
 
     def _set_up(self) -> None:
         self._learn_options(1, self._inputs, None)

@@ -24,6 +24,7 @@ from gym_options.agents.core.settings import (
     setting,
 )
 from gym_options.agents.core.td_agent import TDAgent, trace_setting
+from gym_options.agents.inspection import Inspection
 from gym_options.agents.rules import option_models, option_values
 from gym_options.agents.rules.deciding import TABLE, Chooser
 from gym_options.options import Models, Option
@@ -159,6 +160,29 @@ class IntraOptionModelLearning(OptionAgent):
 
     def _chooser(self) -> Chooser:
         return Chooser(TABLE, self._followed)
+
+    def inspect(self, observations: Any) -> Inspection:
+        """Return the options, and the values that their models give to choosing evenly among them.
+
+        Args:
+            observations: one observation, or a batch (a dict of arrays for a Dict space).
+
+        Returns:
+            Arrays with a row for each observation.
+        """
+        states, models = np.arange(self._inputs.rows), self._memory.models
+        tables, batch = self._modelled.tables, self._inputs.batch(observations)[0]
+        allowed = np.ones(models.shape[:2]) if tables.initiation is None else tables.initiation
+        mu = check.normalised(1.0 * self._inputs.rows_of(allowed, states))
+        mean = np.einsum("so,sox->sx", mu, models)
+        v = np.linalg.lstsq(np.eye(len(states)) - mean[:, :-1], mean[:, -1])[0]
+        return Inspection(
+            q=models[batch] @ np.append(v, 1),
+            beta=self._inputs.rows_of(tables.termination, batch),
+            mu=mu[batch],
+            policy=self._inputs.rows_of(tables.policy, batch),
+            value=v[batch],
+        )
 
     @property
     def models(self) -> Models:

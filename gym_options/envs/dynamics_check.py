@@ -141,10 +141,9 @@ def _summaries(episodes: list[Episode], rewards: list[float]) -> dict[str, list[
         measures |= {f"chance of a reward of {x:g}": x in paid for x in rewards}
         entries = {"first value": seen[0], "mean": seen.mean(axis=0)}
         for action in np.unique(actions):
-            entries[f"change under action {action}"] = changes[actions == action].mean(axis=0)
-            entries[f"size of change under action {action}"] = abs(changes[actions == action]).mean(
-                0
-            )
+            caused = changes[actions == action]
+            entries[f"change under action {action}"] = caused.mean(axis=0)
+            entries[f"size of change under action {action}"] = abs(caused).mean(axis=0)
         for name, values in entries.items():
             measures |= {f"{name} of entry {k}": value for k, value in enumerate(values)}
         for name, value in measures.items():
@@ -161,10 +160,8 @@ def _compare_means(theirs: list[Episode], ours: list[Episode]) -> None:
     for name in stepped:
         a, b = np.array(stepped[name], float), np.array(simulated[name], float)
         if min(len(a), len(b)) >= FEWEST_EPISODES:
-            error, rounding = (
-                math.sqrt(a.var() / len(a) + b.var() / len(b)),
-                1e-4 * (1 + abs(a.mean())),
-            )
+            error = math.sqrt(a.var() / len(a) + b.var() / len(b))
+            rounding = 1e-4 * (1 + abs(a.mean()))
             if abs(a.mean() - b.mean()) > SIGMAS * error + rounding:
                 raise ValueError(
                     f"the dynamics differ from the env: an episode's {name} averages "

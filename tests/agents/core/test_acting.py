@@ -7,11 +7,12 @@ from gymnasium import spaces
 
 from gym_options import FiniteMDP, agents, planning
 from gym_options.experiments import score
+from gym_options.experiments.errands import roles
 from gym_options.features import OneHot, TileCoding
 from gym_options.kernels import uncompiled
 from gym_options.options import Option, TabularOptions, primitive_options, tabulate
 from gym_options.wrappers import SMDPWrapper
-from tests.agents.cases import ARGUMENTS, OPTIONS, make
+from tests.agents.cases import ARGUMENTS, MDP, OPTIONS, make
 from tests.helpers import Stepped, room
 
 LINE = {"layout": ".....", "landmarks": [(0, 0), (0, 4)], "slip_prob": 0}
@@ -120,6 +121,24 @@ def test_linear_options_see_only_their_inputs(in_python):
     np.testing.assert_array_equal(seen.policy[0], seen.policy[1])
     assert not np.allclose(seen.policy[0], seen.policy[2]) and (seen.q[0] != seen.q[1]).any()
     np.testing.assert_allclose(agent.options.tables_at(cells).termination, seen.beta)
+
+
+def test_the_models_values_can_be_inspected():
+    seen = make("IntraOptionModelLearning", room(), gamma=0.9).learn(200_000).inspect(np.arange(7))
+    exact = planning.evaluate_options(MDP, OPTIONS, np.full((8, 3), 1 / 3))[:7]
+    np.testing.assert_allclose(seen.q, exact, atol=0.05)
+    np.testing.assert_allclose(seen.value, seen.q.mean(axis=1))
+    np.testing.assert_array_equal(seen.beta, OPTIONS.termination[:7])
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+def test_linear_options_each_take_a_job(in_python):
+    own = (lambda x: np.eye(5)[x["position"]]) if in_python else OneHot(5)
+    settings = {"option_inputs": ["position"], "option_features": own, "seed": 0}
+    agent = agents.LinearOptionCritic(line(), OneHot(10), 2, **settings).learn(10_000)
+    found = roles(agent, line())
+    assert agent.compiled != in_python and sorted(found.option) == [0, 1]
+    assert found.beta_there.min() > 0.8
 
 
 def learned():

@@ -16,7 +16,7 @@ def episodes(env_id, optimistic):
 
 def test_sparse_and_costly_worlds():
     assert episodes("FourRooms-v0", True) > 1.5 * episodes("FourRooms-v0", False)
-    assert episodes("HallwayGrid-v0", True) > 0.95 * episodes("HallwayGrid-v0", False)
+    assert episodes("HallwayGrid-v0", True) == episodes("HallwayGrid-v0", False)
     agent = agents.QLearning("HallwayGrid-v0", seed=1).learn(60_000)
     assert score(agent, gym.make_vec("HallwayGrid-v0", 300), 300, seed=0).mean_return > -35
 
