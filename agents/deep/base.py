@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from gym_options import _checks as check
@@ -141,16 +139,6 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.bfloat16 = bfloat16
         self.stats_window_size = stats_window_size
         self.convolves = policy in ("CnnPolicy", "MultiInputPolicy")
-        self.options_frozen = False
-
-    @staticmethod
-    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        wrapped = CallAndReturn._wrap_env(env, verbose, monitor_wrapper)
-        if wrapped.has_attr("smdp"):
-            raise ValueError(
-                "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
-            )
-        return wrapped
 
     def _policy_settings(self) -> dict[str, Any]:
         """Return the arguments of the policy that follow from the agent's settings."""
@@ -227,16 +215,6 @@ class OptionAlgorithm(CallAndReturn, Presets):
         return [*super()._excluded_save_params(), "_updater", "_last_batch", "_states"]
 
     # Learning.
-
-    @contextlib.contextmanager
-    def _learning(self) -> Iterator[None]:
-        """Hold a normaliser still where its moving would change what frozen options do."""
-        normalizer = self._vec_normalize_env
-        with contextlib.ExitStack() as stack:
-            if self.options_frozen and normalizer is not None and normalizer.norm_obs:
-                stack.callback(setattr, normalizer, "training", normalizer.training)
-                normalizer.training = False
-            yield
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         """Return the terms of the loss. They are summed, and each is logged as `train/NAME`.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,10 @@ from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
+from gym_options._running import OptionState
 from gym_options._sampling import new_stream
 from gym_options.agents.deep.algorithm import DeepAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
@@ -42,10 +45,20 @@ class CallAndReturn(DeepAlgorithm):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.lifetime_steps = 0
+        self.options_frozen = False
         self.option_statistics: dict[str, Any] = {}
         self.rollout_buffer: Rollout | None = None
         self._last_option = np.zeros(0, dtype=np.int64)
         self._restarting = np.zeros(0, dtype=bool)
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = DeepAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+        if wrapped.has_attr("smdp"):
+            raise ValueError(
+                "env's steps vary in length, which a fixed gamma gets wrong; use SMDPPPO"
+            )
+        return wrapped
 
     @property
     def rollout_length(self) -> int:
@@ -112,9 +125,15 @@ class CallAndReturn(DeepAlgorithm):
             callback.on_training_end()
         return self
 
-    def _learning(self) -> contextlib.AbstractContextManager[None]:
-        """Return the context of a call of `learn`."""
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _learning(self) -> Iterator[None]:
+        """Hold a normaliser still where its moving would change what frozen options do."""
+        normalizer = self._vec_normalize_env
+        with contextlib.ExitStack() as stack:
+            if self.options_frozen and normalizer is not None and normalizer.norm_obs:
+                stack.callback(setattr, normalizer, "training", normalizer.training)
+                normalizer.training = False
+            yield
 
     def _alternate(self, total_timesteps: int, callback: BaseCallback, interval: int) -> None:
         """Collect and train in turn, and log after each `interval` rollouts."""
@@ -147,13 +166,30 @@ class CallAndReturn(DeepAlgorithm):
     def _after_step(self, rollout: Rollout, t: int, dones: Any, infos: Any) -> None:
         """See step `t` of the envs, once the callbacks have."""
 
+    def _decider(self) -> Callable[[Any, Any], tuple[NDArray[Any], OptionState]]:
+        """Return what acts in the next rollout, given observations as arrays and as tensors."""
+        policy, read = self.policy, reader(self.policy.network, calls=self.rollout_length)
+
+        def decide(observations: Any, tensors: Any) -> tuple[NDArray[Any], OptionState]:
+            if (allowed := policy.allowed(observations)) is not None:
+                allowed[self._restarting] = True
+            return policy.decide(
+                tensors,
+                last_option=self._last_option,
+                allowed=allowed,
+                stream=self._stream,
+                read=read,
+            )
+
+        return decide
+
     def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
         """Step the envs `rollout_length` times; return None if the callback stops the training."""
         env: Any = self.env
         policy, none, has_dummy_steps = self.policy, self.n_options, self._has_dummy_steps
         as_tensor = functools.partial(to_tensor, device=self.device)
         rollout = Rollout(self.rollout_length, self._last_obs, self.n_envs, none)
-        self.rollout_buffer, read = rollout, reader(policy.network, calls=rollout.n_steps)
+        self.rollout_buffer, decide = rollout, self._decider()
         callback.update_locals(
             {"env": env, "rollout_buffer": rollout, "n_rollout_steps": rollout.n_steps}
         )
@@ -161,17 +197,8 @@ class CallAndReturn(DeepAlgorithm):
             if policy.training:
                 policy.set_training_mode(False)
             observations = each(lambda x, t=t: x[t], rollout.observations)
-            obs_tensor, allowed = each(as_tensor, observations), policy.allowed(observations)
-            restarting = self._restarting
-            if has_dummy_steps and allowed is not None:
-                allowed[restarting] = True
-            rows, state = policy.decide(
-                obs_tensor,
-                last_option=self._last_option,
-                allowed=allowed,
-                stream=self._stream,
-                read=read,
-            )
+            obs_tensor, restarting = each(as_tensor, observations), self._restarting
+            rows, state = decide(observations, obs_tensor)
             clipped_actions = policy.network.actions.to_env(rows)
             new_obs, rewards, dones, infos = env.step(clipped_actions)
 

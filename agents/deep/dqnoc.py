@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -16,7 +15,7 @@ from torch import Tensor, nn, optim
 
 from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
-from gym_options.agents.deep.batches import each, take
+from gym_options.agents.deep.batches import each
 from gym_options.agents.deep.defaults import Defaults
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.losses import Batch, Replay
@@ -190,20 +189,7 @@ class DQNOC(Replaying, OptionAlgorithm):
         return super().collect_rollout(callback)
 
     def _after_step(self, rollout: Rollout, t: int, dones: Any, infos: Any) -> None:
-        """Keep the step for replay, as it was before any `VecNormalize`."""
-        began, arrived = take(rollout.observations, t), take(rollout.observations, t + 1)
-        rewards, normalizer = rollout.rewards[t], self._vec_normalize_env
-        if normalizer is not None:
-            began, rewards = self._last_original_obs, normalizer.get_original_reward()
-            arrived = self._last_original_obs = normalizer.get_original_obs()
-        if np.count_nonzero(dones):
-            arrived = each(np.array, arrived)
-            for e in np.flatnonzero(dones):
-                final = infos[e]["terminal_observation"]
-                final = final if normalizer is None else normalizer.unnormalize_obs(final)
-                each(lambda batch, row, e=e: batch.__setitem__(e, row), arrived, final)
-        began, arrived = each(np.asarray, began), each(np.asarray, arrived)  # `add` edits dicts.
-        self.replay_buffer.add(began, arrived, rollout.options[t], rewards, dones, infos)
+        self._keep_step(rollout, t, actions=rollout.options[t], dones=dones, infos=infos)
 
     def _policy_entropy_weight(self) -> Tensor:
         return self._entropy_now

@@ -50,9 +50,7 @@ class LearnedOptions(MarkovOptions):
         network = self.network
         seen = network.cut(standardised(stack(observations), self.standardisations))
         space = (network.option_encoder or network.encoder).space
-        check_observations(seen, space)
-        parts = space.spaces if isinstance(space, spaces.Dict) else space
-        return network.run_actor(each(_as_batch, parts, seen))[:2]
+        return network.run_actor(as_inputs(seen, space))[:2]
 
     def allowed(self, observations: Sequence[Any]) -> NDArray[np.bool_]:
         """Return `allowed[i, o]` for some single observations."""
@@ -77,6 +75,12 @@ class LearnedOptions(MarkovOptions):
         part = _LearnedOption(self, index)
         initiation = None if self.policy.initiation is None else part.initiation
         return Option(part, part.termination, initiation, f"learned {index}")
+
+
+def as_inputs(seen: Any, space: spaces.Space[Any]) -> Any:
+    """Check a batch of what the options see, and return it as tensors in the layout of `space`."""
+    check_observations(seen, space)
+    return each(_as_batch, space.spaces if isinstance(space, spaces.Dict) else space, seen)
 
 
 def _as_batch(space: spaces.Space[Any], observations: NDArray[Any]) -> torch.Tensor:

@@ -25,6 +25,12 @@ class Standardisation(NamedTuple):
         standard = (part - self.mean) / self.deviation
         return np.asarray(standard.clip(-self.limit, self.limit), dtype=np.float32)
 
+    def undone(self, standard: Any) -> NDArray[np.float64]:
+        """Return the part as it was, unless it was clipped. Whole numbers come back exactly."""
+        part = standard * self.deviation + self.mean
+        rounding = 1e-6 * (self.limit * self.deviation + np.abs(self.mean))
+        return np.where(np.abs(part - part.round()) < rounding, part.round(), part)
+
 
 def standardisations(normalizer: VecNormalize | None) -> dict[str | None, Standardisation]:
     """Return a copy of what is done to each part, by the keys of `parts_of`."""
@@ -44,6 +50,12 @@ def standardised(observations: Any, parts: dict[str | None, Standardisation]) ->
     if isinstance(observations, dict):
         return {key: parts[key](x) if key in parts else x for key, x in observations.items()}
     return parts[None](observations) if None in parts else observations
+
+
+def unnormalized(observations: Any, normalizer: VecNormalize | None) -> Any:
+    """Return observations as they were before they went through a normaliser."""
+    undo: Any = {key: part.undone for key, part in standardisations(normalizer).items()}
+    return standardised(observations, undo)
 
 
 class _NoEnv(gym.Env[Any, Any]):

@@ -1,4 +1,4 @@
-"""What `DQNOC` and `SMDPDQN` share: a replay buffer, and an ε that survives saving."""
+"""What the deep Q-learners share: a replay buffer, and an ε that survives saving."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 
 from gym_options.agents.deep import migration
 from gym_options.agents.deep.algorithm import DeepAlgorithm
+from gym_options.agents.deep.batches import each, take
+from gym_options.agents.deep.normalization import unnormalized
 from gym_options.agents.deep.replay import OptionReplayBuffer, replay_class_for, save_buffer
+from gym_options.agents.deep.rollout import Rollout
 
 
 class Replaying(DeepAlgorithm):
@@ -83,6 +86,21 @@ class Replaying(DeepAlgorithm):
         if isinstance(self.replay_buffer, OptionReplayBuffer):
             self.replay_buffer.n_steps, self.replay_buffer.gamma = n_steps, self.gamma
             self.replay_buffer.rng = self._rng
+
+    def _keep_step(self, rollout: Rollout, t: int, *, actions: Any, dones: Any, infos: Any) -> None:
+        """Keep step `t` of a rollout for replay, as it was before any `VecNormalize`."""
+        began, arrived = take(rollout.observations, t), take(rollout.observations, t + 1)
+        rewards, normalizer = rollout.rewards[t], self._vec_normalize_env
+        if normalizer is not None:
+            began, rewards = self._last_original_obs, normalizer.get_original_reward()
+            arrived = self._last_original_obs = normalizer.get_original_obs()
+        if np.count_nonzero(dones):
+            arrived = each(np.array, arrived)
+            for e in np.flatnonzero(dones):
+                final = unnormalized(infos[e]["terminal_observation"], normalizer)
+                each(lambda batch, row, e=e: batch.__setitem__(e, row), arrived, final)
+        began, arrived = each(np.asarray, began), each(np.asarray, arrived)  # `add` edits dicts.
+        self.replay_buffer.add(began, arrived, actions, rewards, dones, infos)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_buffer_plan"]

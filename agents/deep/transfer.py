@@ -14,8 +14,8 @@ from gym_options.agents.deep.spaces import parts_of
 from gym_options.agents.option_inputs import OptionInputs
 
 
-def transferred(old: Any, env: Any, settings: dict[str, Any]) -> Any:
-    """Return an agent on `env` with the settings and a copy of the options of `old`."""
+def sibling(old: Any, env: Any, settings: dict[str, Any]) -> Any:
+    """Return an untrained agent on `env`, with the settings of `old`, that its options fit."""
     kind = type(old)
     if unknown := settings.keys() - setting_names(kind):
         raise ValueError(f"{kind.__name__} has no setting {', '.join(sorted(unknown))}")
@@ -28,7 +28,12 @@ def transferred(old: Any, env: Any, settings: dict[str, Any]) -> Any:
         setattr(new, name, value)
     _keep_normalization(old, new)
     new._setup_model()
+    return new
 
+
+def transferred(old: Any, env: Any, settings: dict[str, Any]) -> Any:
+    """Return an agent on `env` with the settings and a copy of the options of `old`."""
+    new = sibling(old, env, settings)
     source, target = old.policy.snapshot().network, new.policy.network
     for theirs, ours in zip(source.option_modules(), target.option_modules(), strict=True):
         ours.load_state_dict(theirs.state_dict())
