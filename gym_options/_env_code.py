@@ -24,6 +24,11 @@ _HARMLESS = {
 }
 
 
+def leaves_observations(wrapper_class: str) -> bool:
+    """Whether the `step` and `reset` of the class with this full name pass observations on."""
+    return wrapper_class in _HARMLESS - {"gymnasium.core.ObservationWrapper"}
+
+
 def wrappers_of(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
     """Yield an env's wrappers, outermost first."""
     while isinstance(env, gym.Wrapper):

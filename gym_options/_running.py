@@ -29,6 +29,14 @@ def show_option(env: gym.Env[Any, Any], option: int, switched: bool, name: str =
         viewer.show_option(option, switched, name)
 
 
+def names_of(model: Any) -> list[str]:
+    """Return the names of the options or subtasks that a model was given; "" stands for none."""
+    for key in "option_names", "subtasks", "options", "policies":
+        if isinstance(given := getattr(model, "__dict__", {}).get(key), Sequence):
+            return [x if isinstance(x, str) else getattr(x, "name", "") for x in given]
+    return []
+
+
 def label(option: int, names: Sequence[str]) -> str:
     """Return an option's name for a legend or a table, or its number if it has none."""
     return " ".join("".join(names[option : option + 1]).split()) or f"option {option}"

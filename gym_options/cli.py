@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ import click
 from gym_options import __version__
 from gym_options._files import find_saved, new_file, replacing, reserved_folder
 from gym_options.experiments import model_files, training
+from gym_options.experiments.catalog import OPTION_SETS
 from gym_options.experiments.papers import EXPERIMENTS
 
 
@@ -50,11 +53,30 @@ def _pair_option(flag: str, name: str, text: str) -> Any:
 
 
 COUNT, FILE = click.IntRange(min=1), click.Path(dir_okay=False, path_type=Path)
+STAT, STAT_HELP = (
+    click.Choice(["mean", "iqm"]),
+    "Over the runs: the mean, or the interquartile mean.",
+)
 SEED = click.option("--seed", default=0, type=click.IntRange(0, 2**32 - 1), help="Fixes the run.")
 SET = _pair_option(
     "--set", "settings", "A setting of the agent, such as n_options=8 or preset=thesis."
 )
 ENV_SET = _pair_option("--env-set", "env_settings", "A setting of the env, such as slip_prob=0.1.")
+WRAPPER = click.option(
+    "--wrapper",
+    "wrappers",
+    multiple=True,
+    metavar="NAME",
+    help="Wrap the env: module:Name, or one of Gymnasium's, such as 'FrameStackObservation(4)'. "
+    "Repeatable, innermost first.",
+)
+OPTIONS = click.option(
+    "--options", help=f"{', '.join(OPTION_SETS)} or module:function; join sets with +."
+)
+RUNS = functools.partial(click.option, "--runs", "--seeds", "runs", type=COUNT)
+N_ENVS = functools.partial(
+    click.option, "--n-envs", type=COUNT, help="Copies of the env, for the deep agents."
+)
 PARALLEL = _options(
     click.option("--jobs", "n_jobs", default=-1, help="Worker processes; -1 is one for each core."),
     click.option("--backend", help="A joblib backend, or ray."),
@@ -65,6 +87,7 @@ PLAYING = _options(
         "--env", help="A Gymnasium id or a map file.  [default: the one it was trained on]"
     ),
     ENV_SET,
+    WRAPPER,
     click.option("--deterministic", is_flag=True, help="Take the likeliest choices."),
     click.option("--max-steps", type=COUNT, help="Cut episodes at this many steps."),
     SEED,
@@ -100,14 +123,20 @@ def demo(steps: int, episodes: int, gif: Path, seed: int) -> None:
     demo(steps, episodes, seed, gif)
 
 
-def _load(
-    path: Path, env: str | None, env_settings: dict[str, Any], **more: Any
-) -> tuple[Any, Any]:
-    """Return a saved model, and the env that it was trained on or the given one."""
-    recipe = model_files.Recipe.of_file(path := find_saved(path))
+def _recipe(
+    path: Path, env: str | None, env_settings: dict[str, Any], wrappers: Sequence[str]
+) -> model_files.Recipe:
+    """Return a saved model's recipe, on the env that it was trained on or the given one."""
+    recipe = model_files.Recipe.of_file(path)
     if env is None and recipe.env is None:
         raise ValueError(f"{path} does not name its env; pass --env")
-    return recipe.on(env, env_settings).load(path, **more)
+    return recipe.on(env, env_settings, wrappers)
+
+
+def _new_figure(size: tuple[float, float] | None = None) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure(size, layout="constrained")
 
 
 def _was_given(name: str) -> bool:
@@ -129,6 +158,8 @@ def _was_given(name: str) -> bool:
 )
 @SET
 @ENV_SET
+@WRAPPER
+@N_ENVS()
 @CHECKPOINTS
 @SEED
 def train(
@@ -139,23 +170,32 @@ def train(
     resume: bool,
     settings: Any,
     env_settings: Any,
+    wrappers: Sequence[str],
+    n_envs: int | None,
     checkpoint_seconds: float,
     seed: int,
 ) -> None:
     """Train an agent on ENV, a Gymnasium id or a map file, and save it.
 
     Agents that need options take --set options=hallway+primitive; the other sets are random,
-    eigen and bottleneck. Ctrl-C, SIGTERM and SIGHUP save what has been learned.
+    eigen, bottleneck and module:function. Ctrl-C, SIGTERM and SIGHUP save what has been learned.
     """
     if resume:
         given = model_files.Recipe(
-            agent if _was_given("agent") else "", settings, env, env_settings
+            agent if _was_given("agent") else "",
+            settings,
+            env,
+            env_settings,
+            list(wrappers),
+            n_envs or 0,
         )
         opened = model_files.resumed_model(given, seed if _was_given("seed") else None, out)
     elif env is None:
         raise ValueError("train needs ENV, a Gymnasium id or a map file")
     else:
-        recipe = model_files.Recipe(agent, settings, None, {}).on(env, env_settings)
+        recipe = model_files.Recipe(agent, settings, None, {}, list(wrappers), n_envs or 1).on(
+            env, env_settings
+        )
         opened = model_files.new_model(recipe, seed, out)
     with opened as (model, path):
         training.learn_with_checkpoints(
@@ -170,42 +210,127 @@ def train(
 @commands.command()
 @PLAYING
 @click.option("--episodes", default=100, type=COUNT, help="Episodes to play.")
-def evaluate(model: Path, env: str | None, env_settings: Any, **how: Any) -> None:
+@click.option("--figure", type=FILE, help="Also draw the options, on a grid or the robot's floor.")
+def evaluate(
+    model: Path, env: str | None, env_settings: Any, wrappers: Any, figure: Path | None, **how: Any
+) -> None:
     """Print a saved MODEL's mean return and steps, and its use of options."""
     from gym_options.experiments import score
 
-    result = score(*_load(model, env, env_settings), **how)
-    click.echo(f"return {result.mean_return:.4g} (standard deviation {result.returns.std():.3g})")
-    click.echo(f"steps {result.mean_length:.4g}")
-    if result.n_cut:
-        click.echo(f"{result.n_cut} of {len(result.returns)} episodes were cut at --max-steps")
-    if len(result.usage):
-        click.echo(f"option duration {result.mean_duration:.3g}")
-        click.echo("option usage " + " ".join(f"{share:.0%}" for share in result.usage))
-    if result.diversity is not None:
-        click.echo(f"option diversity {result.diversity:.2f}")
+    agent, made = _recipe(path := find_saved(model), env, env_settings, wrappers).load(path)
+    if figure is not None:
+        from gym_options import plots
+
+        with new_file(figure), replacing(figure) as scratch:
+            plots.options(agent, made, _new_figure()).savefig(scratch)
+    click.echo(str(score(agent, made, **how)).replace("at max_steps", "at --max-steps"))
 
 
 @commands.command()
 @PLAYING
 @click.option("--episodes", default=5, type=COUNT, help="Episodes to play.")
 @click.option("--out", type=FILE, help="Write a .gif or .mp4 file in place of a window.")
-def watch(model: Path, env: str | None, env_settings: Any, out: Path | None, **how: Any) -> None:
+def watch(
+    model: Path, env: str | None, env_settings: Any, wrappers: Any, out: Path | None, **how: Any
+) -> None:
     """Show a saved MODEL's episodes in a window, a GIF or an MP4."""
-    from gym_options.envs.rendering.viewer import has_display
-    from gym_options.experiments.episodes import play_episodes
-    from gym_options.experiments.recording import record
+    from gym_options import experiments
+    from gym_options.envs.rendering.window import has_display
 
     if out is None and not has_display():
         raise ValueError("there is no display; pass --out episodes.gif")
-    agent, made = _load(model, env, env_settings, render_mode="rgb_array" if out else "human")
+    recipe = _recipe(path := find_saved(model), env, env_settings, wrappers)
+    with contextlib.closing(recipe.env_maker()()) as plain:
+        has_frames = out or "rgb_array" in plain.metadata.get("render_modes", ())
+    agent, made = recipe.load(path, render_mode="rgb_array" if has_frames else "human")
     with contextlib.closing(made):
         if out is None:
-            play_episodes(agent, made, **how)
+            experiments.watch(agent, made, **how)
             return
         with new_file(out):
-            record(agent, made, out, **how)
+            experiments.record(agent, made, out, **how)
     click.echo(f"Saved {out}.")
+
+
+@commands.command()
+@click.argument("env")
+@OPTIONS
+@ENV_SET
+@WRAPPER
+@SEED
+def play(env: str, options: str | None, env_settings: Any, wrappers: Any, seed: int) -> None:
+    """Take actions and start options yourself in ENV, a Gymnasium id or a map file."""
+    from gym_options import experiments
+    from gym_options.envs.rendering.window import has_display
+
+    if not has_display():
+        raise ValueError("there is no display, and play needs a window")
+    recipe = model_files.Recipe("", {}, None, {}).on(env, env_settings, wrappers)
+    with contextlib.closing(recipe.env_maker(render_mode="rgb_array")()) as made:
+        for total in experiments.play(made, options, seed):
+            click.echo(f"return {total:.4g}")
+
+
+def _report(result: Any, out: Path, env: str, series: str, stat: str) -> None:
+    """Write a sweep's figure, curves and tables, and print the table."""
+    from gym_options import plots
+
+    for agent, seed, trace in result.failures[:1]:
+        click.echo(f"{agent} failed with seed {seed}:\n{trace}", err=True)
+    if result.names:
+        result.to_csv(out / "curves.csv", series, stat=stat)
+        prefix = "eval_" * ("eval_steps" in result.names)
+        both = [prefix + name for name in dict.fromkeys([series, "returns", "lengths"])]
+        series = both[0]
+        result.to_csv(out / "curves_by_step.csv", series, x="steps", stat=stat)
+        figure, runs = _new_figure((6.4, 4)), max(map(len, result.runs.values()))
+        ax = plots.learning_curves(result, figure.subplots(), series=series, stat=stat)
+        ax.set_title(f"{Path(env).name}: {runs} seeds, 95% intervals", parse_math=False)
+        for name in "figure.png", "figure.pdf":
+            with replacing(out / name) as scratch:
+                figure.savefig(scratch, dpi=150)
+        table = functools.partial(result.table, stat=stat, series=both)
+        for name, format in ("table.md", "markdown"), ("table.tex", "latex"):
+            with replacing(out / name) as scratch:
+                scratch.write_text(table(format) + "\n", encoding="utf-8")
+        click.echo(f"{table('text')}\nThe results are in {out}.")
+    if result.failures:
+        sys.exit(1)
+
+
+@commands.command()
+@click.argument("env")
+@RUNS(default=5, help="Seeds for each agent.")
+@click.option("--steps", default=100_000, type=COUNT, help="Primitive steps in a run.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    help="The same command resumes here.  [default: results/compare-ENV]",
+)
+@_pair_option("--set", "settings", "A setting of OptionCritic, such as n_options=8.")
+@OPTIONS
+@click.option(
+    "--series", default="returns", type=click.Choice(["returns", "lengths"]), help="What is drawn."
+)
+@click.option("--keep-models", is_flag=True, help="Save each trained agent under --out.")
+@click.option("--stat", default="iqm", type=STAT, help=STAT_HELP)
+@ENV_SET
+@WRAPPER
+@N_ENVS(default=16)
+@PARALLEL
+def compare(
+    env: str, runs: int, steps: int, out: Path | None, series: str, stat: str, **more: Any
+) -> None:
+    """Do options help on ENV? Train with options, with one option and with PPO, on equal steps.
+
+    It writes a figure, a table in Markdown and LaTeX, and the curves. With --options, SMDPPPO
+    chooses among those as a fourth agent.
+    """
+    from gym_options import experiments
+
+    out = out or Path("results", "compare-" + re.sub(r"[^\w.-]+", "-", Path(env).name))
+    with reserved_folder(out):
+        _report(experiments.compare(env, steps, runs, out=out, **more), out, env, series, stat)
 
 
 def _print(table: Sequence[Sequence[Any]]) -> None:
@@ -227,10 +352,8 @@ def _print(table: Sequence[Sequence[Any]]) -> None:
     required=True,
     help="One of ours, PPO, A2C, DQN or module:name. Repeatable.",
 )
-@click.option(
-    "--runs", "--seeds", "runs", default=10, type=COUNT, help="Seeds for each agent and setting."
-)
-@click.option("--steps", type=COUNT, help="Steps in a run.")
+@RUNS(default=10, help="Seeds for each agent and setting.")
+@click.option("--steps", type=COUNT, help="Primitive steps in a run.")
 @click.option("--episodes", type=COUNT, help="Episodes in a run.")
 @click.option(
     "--out",
@@ -245,7 +368,12 @@ def _print(table: Sequence[Sequence[Any]]) -> None:
     help="What the curves show.",
 )
 @_pair_option("--set", "settings", "A setting; a [list] is swept, and AGENT.NAME is for one agent.")
+@click.option("--eval-every", type=COUNT, help="Steps between evaluations, which are then shown.")
+@click.option("--keep-models", is_flag=True, help="Save each trained agent under --out.")
+@click.option("--stat", default="mean", type=STAT, help=STAT_HELP)
 @ENV_SET
+@WRAPPER
+@N_ENVS()
 @PARALLEL
 def sweep(
     env: str,
@@ -255,13 +383,12 @@ def sweep(
     episodes: Any,
     out: Path,
     series: str,
+    stat: str,
     settings: Any,
     **more: Any,
 ) -> None:
-    """Compare agents and settings on ENV over many seeds; write curves.csv and figure.png."""
-    from matplotlib.figure import Figure
-
-    from gym_options import experiments, plots
+    """Compare agents and settings on ENV over many seeds; write the figure and the tables."""
+    from gym_options import experiments
 
     if steps is None and episodes is None:
         raise ValueError("sweep needs --steps or --episodes")
@@ -279,18 +406,7 @@ def sweep(
             out=out,
             **more,
         )
-        result.to_csv(out / "curves.csv", series)
-        figure = Figure((8, 4.5), layout="constrained")
-        plots.learning_curves(result, figure.subplots(), series=series)
-        with replacing(out / "figure.png") as scratch:
-            figure.savefig(scratch, dpi=110)
-    rows = (
-        [name, *(f"{x:.4g}" for x in values)] for name, values in result.summary(series).items()
-    )
-    _print([["agent", f"{series} (last 100 episodes)", "ci_low", "ci_high"], *rows])
-    click.echo(f"The results are in {out}.")
-    if result.failures:
-        sys.exit(1)
+        _report(result, out, env, series, stat)
 
 
 @commands.command(
@@ -326,7 +442,9 @@ def reproduce(name: str, runs: int | None, out: Path | None, agents: Any, **more
     "--agent", default="OptionCritic", type=click.Choice(["OptionCritic", "A2OC", "DQNOC"])
 )
 @click.option("--steps", default=10_000_000, type=COUNT, help="Steps in all, of four frames each.")
-@click.option("--envs", type=COUNT, help="Games played at once.  [default: by agent]")
+@click.option(
+    "--n-envs", "--envs", "envs", type=COUNT, help="Games played at once.  [default: by agent]"
+)
 @click.option(
     "--out",
     type=click.Path(path_type=Path),

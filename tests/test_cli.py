@@ -86,6 +86,46 @@ def test_sweep():
     assert names == ["Sarsa (epsilon=0.1)", "Sarsa (epsilon=0.2)", "QLearning"]
 
 
+def test_wrappers_and_copies_are_remembered(capsys):
+    wrapper = ["--wrapper", "minigrid.wrappers:ImgObsWrapper", "--wrapper", "TimeLimit(7)"]
+    size = ["--steps", "64", "--set", "n_steps=16"]
+    main(["train", "MiniGrid-DoorKey-5x5-v0", *wrapper, "--n-envs", "4", *size])
+    main(["train", "--resume", "--steps", "1"])
+    main(["evaluate", "model", "--episodes", "2"])
+    assert "after 128 steps.\nreturn 0 " in capsys.readouterr().out
+    main(["watch", "model", "--episodes", "1", "--out", "a.gif"])
+    assert len(iio.imread("a.gif")) == 8
+    with pytest.raises(SystemExit):
+        main(["train", "--resume", "--n-envs", "2"])
+    assert "number of envs, which is 4" in capsys.readouterr().err
+
+
+def test_compare(capsys):
+    size = ["--runs", "2", "--steps", "64", "--n-envs", "2", "--jobs", "1", "--keep-models"]
+    main(["compare", "my map.txt", "--env-set", "max_episode_steps=4", *size])
+    out = Path("results/compare-my-map.txt")
+    rows = table(out / "curves_by_step.csv")
+    assert [row["agent"] for row in rows if row["step"] == "64"] == [
+        "4 options",
+        "1 option",
+        "PPO",
+    ]
+    assert all("4 options" in x for x in (capsys.readouterr().out, (out / "table.tex").read_text()))
+    main(
+        [
+            "evaluate",
+            str(out / "models/0-1"),
+            "--env",
+            "my map.txt",
+            "--episodes",
+            "1",
+            "--figure",
+            "o.png",
+        ]
+    )
+    assert min(iio.imread(path).std() for path in (out / "figure.png", "o.png")) > 10
+
+
 def test_transfer():
     main(["reproduce", "four-rooms-transfer", "--runs", "20", "--jobs", "1", "--out", "out"])
     rows = table("out/curves.csv")
@@ -130,6 +170,10 @@ def test_every_experiment_on_a_small_map(name, monkeypatch):
         ("train FourRooms-v0 --agent Sarsa --out MAP", "exists"),
         ("evaluate MAP", "not a saved"),
         ("watch m", "no display"),
+        ("play FourRooms-v0", "no display"),
+        ("train FourRooms-v0 --agent Sarsa --n-envs 2", "leave out --n-envs"),
+        ("train FourRooms-v0 --wrapper nowhere:Wrapper", "cannot import the wrapper"),
+        ("compare FourRooms-v0 --set n_options=1", "n_options"),
         ("atari Pongg", "unknown game"),
     ],
 )

@@ -3,11 +3,13 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from stable_baselines3 import A2C
 
-from gym_options import plots
+from gym_options import agents, plots
 from gym_options._palette import PALETTE
-from gym_options.experiments import Curve, Episode, SweepResult
-from gym_options.options import TabularOptions
+from gym_options.experiments import Curve, Episode, SweepResult, run_episode
+from gym_options.options import Option, TabularOptions
+from gym_options.wrappers import AugmentedStateWrapper, SMDPWrapper
 from tests.helpers import room
 
 EPISODE = Episode(
@@ -85,3 +87,68 @@ def test_densities_peak_at_the_terminations(ax):
 def test_a_series_name_stays_text(ax):
     result = SweepResult({"$x^": {0: {"$x_{$": np.arange(3)}}})
     assert plots.learning_curves(result, ax, series="$x_{$").get_ylabel() == "$x_{$"
+
+
+def panels(model, env, **more):
+    """Return the axes as [option, (policy, ending, use)]."""
+    figure = plots.options(model, env, Figure(), **more)
+    figure.draw_without_rendering()
+    return np.reshape(figure.axes, (3, -1)).T
+
+
+def cells(ax):
+    return ax.images[0].get_array().compressed()
+
+
+def test_options_of_a_deep_agent_on_a_wrapped_grid():
+    """The wrappers keep state, which the figure must neither miss nor disturb."""
+    flat = gym.wrappers.NormalizeObservation(gym.wrappers.FlattenObservation(room()))
+    env = gym.wrappers.FrameStackObservation(flat, 2)
+    model = agents.OptionCritic("MlpPolicy", env, 2, seed=0).learn(512)
+    count, state = flat.obs_rms.count, env.unwrapped.state
+    scaled = (np.eye(8) - flat.obs_rms.mean) / np.sqrt(flat.obs_rms.var + 1e-8)
+    seen = model.inspect(np.stack([scaled] * 2, axis=1))
+    for o, (_, ending, use) in enumerate(panels(model, env)):
+        np.testing.assert_allclose(cells(ending), seen.beta[:, o], atol=1e-5)
+        np.testing.assert_allclose(cells(use), seen.mu[:, o], atol=1e-5)
+    assert (flat.obs_rms.count, env.unwrapped.state) == (count, state)
+    path = plots.trajectory(env, run_episode(model, env, 0), Figure().subplots())
+    assert np.isin(path.collections[0].get_segments(), [1, 2, 3]).all()
+
+
+def test_given_options_that_read_the_env_under_swapped_actions():
+    def options(env):
+        return [Option(lambda s: 0, lambda s: env.unwrapped.state == 2, name="$east")]
+
+    swapped = gym.wrappers.TransformAction(room(), lambda a: 3 - a, None)
+    env = SMDPWrapper(swapped, options)
+    for model in agents.SMDPDQN("MlpPolicy", env), env.options:
+        ((policy, ending, _),) = panels(model, env)
+        assert policy.get_title() == "$east" and (policy.collections[0].U > 0).all()
+        assert cells(ending).tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
+
+
+def test_options_on_the_errands_show_their_tasks():
+    env = gym.make("Errands-v0")
+    agent = agents.TabularOptionCritic(env, option_inputs=["position"], seed=0).learn(20_000)
+    mu = agent.inspect(env.unwrapped.observe(np.arange(416))).mu.reshape(4, 104, 4).mean(axis=1)
+    bars = [[bar.get_height() for bar in use.patches] for _, _, use in panels(agent, env)]
+    np.testing.assert_allclose(bars, mu.T, atol=1e-5)
+
+
+def test_the_robots_arrows_show_where_it_drives():
+    north = Option(lambda x: int(abs(x[2] - np.pi / 2) > 0.1), lambda x: x[0] > 5)
+    ((policy, ending, _),) = panels([north], gym.make("ColoredRooms-v0"))
+    arrows = policy.collections[1]
+    assert not policy.yaxis_inverted() and np.allclose(
+        [arrows.U, arrows.V], [[0], [0.85]], atol=1e-6
+    )
+    assert ending.images[0].get_array()[0].tolist() == [0] * 5 + [1] * 5
+
+
+def test_options_under_a_stock_algorithm_and_where_there_is_no_floor():
+    env = AugmentedStateWrapper(room(), 3)
+    model = A2C(agents.OptionCriticPolicy, env)
+    assert [policy.get_title() for policy, _, _ in panels(model, env, which=[2])] == ["option 2"]
+    with pytest.raises(ValueError, match="must be a grid"):
+        plots.options(model, gym.make("CartPole-v1"))

@@ -261,7 +261,7 @@ class SMDPAlgorithm(DeepAlgorithm):
         for key, share in usage_logs(self._usage, self.option_names).items():
             self.logger.record(key, share)
         self._usage[:] = 0
-        super().dump_logs(*arguments)  # type: ignore[safe-super]
+        super().dump_logs(*arguments)
 
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: Any = None) -> None:
         super()._update_info_buffer(infos, dones)

@@ -18,6 +18,8 @@ class ViewedEnv(gym.Env[Any, Any]):
 
     action_space: gym.spaces.Discrete[Any]
     option_viewer: Viewer | None = None
+    arrow_keys: tuple[str, ...] = "up", "down", "left", "right"
+    """The arrow key of each action."""
 
     def _set_render_mode(self, render_mode: str | None) -> None:
         allowed = [None, *self.metadata["render_modes"]]
@@ -28,13 +30,29 @@ class ViewedEnv(gym.Env[Any, Any]):
         """Make this env's viewer. It is the only place where pygame is imported."""
         raise NotImplementedError
 
+    def get_keys_to_action(self) -> dict[tuple[int, ...], int]:
+        """Give `gymnasium.utils.play.play` its keys.
+
+        Returns:
+            The action of each arrow key, and of W, S, A and D in their places.
+        """
+        import pygame
+
+        letters = {"up": "w", "down": "s", "left": "a", "right": "d"}
+        return {
+            (key,): action
+            for action, name in enumerate(self.arrow_keys)
+            for key in (getattr(pygame, f"K_{name.upper()}"), ord(letters[name]))
+        }
+
     def _checked_action(self, action: Any) -> int:
         return check.integer("action", np.asarray(action)[()], 0, int(self.action_space.n) - 1)
 
     @property
     def window_closed(self) -> bool:
         """Whether the user has closed the window. It then stays closed."""
-        return self.option_viewer is not None and self.option_viewer.dismissed
+        window = None if self.option_viewer is None else self.option_viewer.window
+        return window is not None and window.dismissed
 
     def render(self) -> Any:
         return None if self.option_viewer is None else self.option_viewer.render()

@@ -43,6 +43,7 @@ class ColoredRooms(ViewedEnv):
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 12}
+    arrow_keys = "up", "left", "right"
     plan: FloorPlan = check.set_once()
     noise: float = check.set_once()
     continuing: bool = check.set_once()

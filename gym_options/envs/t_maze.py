@@ -48,6 +48,7 @@ class TMaze(FixedModelEnv):
             observations. Place 0 has the cue, `length` is the junction, and the two arms follow.
     """
 
+    arrow_keys = "up", "down"
     length: int = check.set_once()
 
     def __init__(self, length: int = 20, render_mode: str | None = None) -> None:

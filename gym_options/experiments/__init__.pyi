@@ -1,10 +1,13 @@
 from .accounting import AsTask as AsTask
+from .comparison import compare as compare
+from .curves import Curve as Curve
 from .episodes import Episode as Episode
 from .episodes import run_episode as run_episode
 from .papers import reproduce as reproduce
 from .recording import record as record
-from .results import Curve as Curve
 from .results import SweepResult as SweepResult
 from .scoring import Score as Score
 from .scoring import score as score
 from .sweeps import sweep as sweep
+from .watching import play as play
+from .watching import watch as watch

@@ -166,6 +166,7 @@ class _NativeMeter:
 
     def __init__(self, task: Any, hooks: contextlib.ExitStack) -> None:
         self._steps: list[Steps] = []
+        self._count = 0
         self._idle = np.zeros(task.num_envs, bool)
         """The copies whose next step only resets them."""
         is_gymnasium = isinstance(task, VectorEnv)
@@ -176,6 +177,7 @@ class _NativeMeter:
     def _step(self, step: Callable[..., Any], *actions: Any) -> Any:
         outcome, moved = step(*actions), np.flatnonzero(~self._idle)
         self._steps.append(without_options(moved, np.asarray(outcome[1])[moved]))
+        self._count += len(moved)
         if self._idles:
             self._idle = np.logical_or(outcome[2], outcome[3])
         return outcome
@@ -185,10 +187,10 @@ class _NativeMeter:
         return reset(**settings)
 
     def count(self) -> int:
-        return sum(len(steps.copy) for steps in self._steps)
+        return self._count
 
     def read(self) -> tuple[Steps, Any]:
-        steps, self._steps = self._steps, []
+        steps, self._steps, self._count = self._steps, [], 0
         return steps[0] if len(steps) == 1 else Steps.joined(steps), np.False_
 
 
@@ -197,12 +199,13 @@ class Ledger:
 
     Attributes:
         pending: returns how many steps the next `update` will find, in all copies.
+        total: the steps of all episodes that `update` has found.
     """
 
     def __init__(
         self, n_envs: int, read: Callable[[], tuple[Steps, Any]], pending: Callable[[], int]
     ) -> None:
-        self._read, self.pending = read, pending
+        self._read, self.pending, self.total = read, pending, 0
         self.returns, self.lengths = np.zeros(n_envs), np.zeros(n_envs, np.int64)
 
     def update(
@@ -218,6 +221,7 @@ class Ledger:
             The steps entered, and the copies whose episodes are over.
         """
         steps, life_lost = self._read()
+        self.total += len(steps.copy)
         n, over = len(self.lengths), done & ~life_lost
         taken = np.bincount(steps.copy, minlength=n)
         if max_steps is not None and (late := self.lengths + taken > max_steps).any():

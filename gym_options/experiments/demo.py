@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from matplotlib.figure import Figure
 
-from gym_options import planning
+from gym_options import planning, plots
 from gym_options._files import TakenError, new_file, replacing
 from gym_options.agents import OptionCritic
-from gym_options.envs.rendering.viewer import has_display
+from gym_options.envs.rendering.window import has_display
 from gym_options.experiments.episodes import run_episode
-from gym_options.experiments.errands import ROUTE, fewest_steps, options_figure, roles
+from gym_options.experiments.errands import ROUTE, fewest_steps, roles
 from gym_options.experiments.recording import record
 from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
@@ -50,7 +51,7 @@ def demo(
             f"{there:.2f}, and elsewhere with {elsewhere:.2f}."
         )
     with _free_name(gif.with_suffix(".png")) as path, replacing(path) as scratch:
-        options_figure(model, errands).savefig(scratch, dpi=100)
+        plots.options(model, errands, Figure()).savefig(scratch, dpi=100)
     print(f"The options are drawn in {path.resolve()}")
 
     print(f"\nA new task: visit the landmarks {ROUTE} in that order. Only the last pays.")

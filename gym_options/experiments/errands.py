@@ -1,4 +1,4 @@
-"""Judging and drawing the options that an agent has learned on the errands."""
+"""Judging the options that an agent has learned on the errands."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from gym_options import planning, plots
+from gym_options import planning
 from gym_options.mdp import FiniteMDP
 
 ROUTE = (1, 2, 3, 0, 2, 1)
@@ -45,15 +44,3 @@ def fewest_steps(route: tuple[int, ...] = ROUTE) -> float:
     timed = gym.make("Errands-v0", route=route, step_reward=-1, goal_reward=-1)
     mdp = FiniteMDP.from_env(timed, gamma=1)
     return float(-mdp.start @ planning.solve(mdp).values)
-
-
-def options_figure(model: Any, env: gym.Env[Any, Any]) -> Figure:
-    """Draw each option's likeliest actions, above its probabilities of ending."""
-    options = model.options
-    figure = Figure((2.7 * len(options), 5.6), layout="constrained")
-    top, bottom = figure.subplots(2, len(options), squeeze=False)
-    for o in range(len(options)):
-        label = "probability of ending" if o == len(options) - 1 else None
-        plots.policy_arrows(env, options, o, top[o]).set_title(f"option {o}")
-        plots.termination_map(env, options, o, bottom[o], label=label)
-    return figure

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,8 @@ class Recipe:
     settings: dict[str, Any]
     env: str | None
     env_settings: dict[str, Any]
+    wrappers: list[str] = field(default_factory=list)
+    n_envs: int = 1
 
     def notes(self) -> dict[str, Any]:
         """Return it as JSON, and as Python's text too where JSON changes tuples, sets or keys."""
@@ -63,29 +66,40 @@ class Recipe:
             notes.get("settings", {}),
             notes["env"],
             notes["env_settings"],
+            notes.get("wrappers", []),
+            notes.get("n_envs", 1),
         )
 
-    def on(self, env: str | None, env_settings: dict[str, Any]) -> Recipe:
-        """Return the recipe for another env, or for the same with some other settings."""
+    def on(
+        self, env: str | None, env_settings: dict[str, Any], wrappers: Sequence[str] = ()
+    ) -> Recipe:
+        """Return the recipe for another env, or other settings. The wrappers stay unless given."""
         if env is None and self.env is None:
             raise ValueError("the model does not name its env; give one")
         if env is None:
             env, env_settings = str(self.env), self.env_settings | env_settings
         env, env_settings = _world(env, env_settings)
-        return replace(self, env=env, env_settings=env_settings)
+        return replace(
+            self, env=env, env_settings=env_settings, wrappers=list(wrappers or self.wrappers)
+        )
 
-    def make_env(self, **more: Any) -> gym.Env[Any, Any]:
-        """Make the env, without the wrappers that the agent adds."""
-        return catalog.make_env(self.env, **self.env_settings | more)
+    def env_maker(self, **more: Any) -> Callable[[], Any]:
+        """Return what makes the env, without the wrappers that the agent adds."""
+        # Importing a wrapper may register the env, as MiniGrid's do.
+        wrappers = [catalog.wrapper_of(wrapper) for wrapper in self.wrappers]
+        maker = functools.partial(catalog.make_env, self.env, **self.env_settings | more)
+        return functools.partial(catalog.make_wrapped, maker, wrappers) if wrappers else maker
 
-    def load(self, path: Any, **more: Any) -> tuple[Any, Any]:
+    def load(self, path: Any, n_envs: int = 1, **more: Any) -> tuple[Any, Any]:
         """Return the saved model, and its env as the model plays it."""
-        kind, env = catalog.agent_class(self.agent), self.make_env(**more)
-        if inspect.isclass(kind):
-            env = catalog.wrap_for(kind, env, dict(self.settings))
-        else:  # A factory, which may wrap the env.
-            fresh = catalog.make_agent(kind, env, 0, self.settings)
+        kind, settings = catalog.agent_class(self.agent), dict(self.settings)
+        env = catalog.make_copies(kind, self.env_maker(**more), settings, n_envs)
+        if not inspect.isclass(kind):  # A factory, which may wrap the env.
+            fresh = catalog.make_agent(kind, env, 0, settings)
             kind, env = type(fresh), fresh.env
+        # A tabular or linear agent's file cannot hold options that are the user's callables.
+        if catalog.takes_one_env(kind) and ":" in str(settings.get("options")):
+            return kind.load(path, env, options=catalog.option_set(settings["options"], env)), env
         return kind.load(path, env), env
 
 
@@ -99,7 +113,11 @@ def new_model(recipe: Recipe, seed: int, out: Path) -> Iterator[tuple[Any, Path]
         for path in [out] if out.suffix else [f"{out}{suffix}" for suffix in SUFFIXES]:
             stack.enter_context(new_file(path))
         kind = catalog.agent_class(recipe.agent)
-        model = catalog.make_agent(kind, recipe.make_env(), seed, recipe.settings)
+        if recipe.n_envs > 1 and catalog.takes_one_env(kind):
+            raise ValueError(f"{recipe.agent} learns in one env; leave out --n-envs")
+        settings = dict(recipe.settings)
+        env = catalog.make_copies(kind, recipe.env_maker(), settings, recipe.n_envs)
+        model = catalog.make_agent(kind, env, seed, settings)
         if not hasattr(model, "notes"):
             raise ValueError(
                 f"train takes the agents of gym_options.agents, not {recipe.agent}; sweep takes any"
@@ -116,10 +134,11 @@ def _refuse_change(what: str, saved: Any, given: Any) -> None:
 
 
 def _saved_recipe(path: Path, given: Recipe) -> Recipe:
-    """Return a file's recipe, if all that is given (an empty `agent` is not) agrees with it."""
+    """Return a file's recipe, if all that is given (an empty field is not) agrees with it."""
     saved, kind = Recipe.of_file(path), read_header(path)["agent"][0]
     if saved.env is None:  # It was saved from Python.
-        saved = saved.on(given.env, given.env_settings)
+        saved = saved.on(given.env, given.env_settings, given.wrappers)
+        saved = replace(saved, n_envs=given.n_envs or 1)
     if given.agent and getattr(catalog.agent_class(given.agent), "__name__", None) == kind:
         saved = replace(saved, agent=given.agent)
     elif given.agent:
@@ -129,6 +148,8 @@ def _saved_recipe(path: Path, given: Recipe) -> Recipe:
     saved = saved.on(None, {})
     env, env_settings = _world(given.env or str(saved.env), given.env_settings)
     _refuse_change("env", saved.env, env)
+    _refuse_change("wrappers", saved.wrappers, given.wrappers or saved.wrappers)
+    _refuse_change("number of envs", saved.n_envs, given.n_envs or saved.n_envs)
     for what, ours, theirs in [
         ("env's", saved.env_settings, env_settings),
         ("agent's", saved.settings, given.settings),
@@ -146,7 +167,7 @@ def resumed_model(given: Recipe, seed: int | None, out: Path) -> Iterator[tuple[
         if not path.is_file():
             raise ValueError(f"there is no model {out} to resume")
         recipe = _saved_recipe(path, given)
-        model = recipe.load(path)[0]
+        model = recipe.load(path, recipe.n_envs)[0]
         if seed is not None:
             _refuse_change("seed", model.seed, seed)
         model.notes = {**model.notes, **recipe.notes()}

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options._running import OptionState, show_option
+from gym_options._running import OptionState, label, names_of, show_option
 from gym_options.experiments.accounting import Ledger, Steps, ledger_of, option_wrapper
 from gym_options.experiments.layers import beside_each_copy, derives_from, has_copies, layers
 from gym_options.experiments.stepping import Stepper, stepper_for
@@ -50,12 +50,12 @@ class _Facts:
     def __init__(self, env: Any) -> None:
         self._env = env
 
-    def n_options(self) -> int:
-        """How many options a wrapper runs; 0 if there is no such wrapper."""
+    def option_names(self) -> list[str]:
+        """An entry for each option that a wrapper runs."""
         wrapper = option_wrapper(self._env)
         if isinstance(wrapper, AugmentedStateWrapper):
-            return wrapper.n_options
-        return 0 if wrapper is None else len(wrapper.options)
+            return [""] * wrapper.n_options
+        return [] if wrapper is None else [option.name for option in wrapper.options]
 
     def has_time_limit(self) -> bool:
         if derives_from(self._env, "gym_options", "NativeVectorEnv"):
@@ -119,7 +119,8 @@ class Game:
         self._seed, self._deterministic, self._max_steps = seed, deterministic, max_steps
         self._normalise = _normaliser(model, stepper.env)
         self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-        self._wrapper_options = max(facts("n_options"))
+        self._wrapper_options = len(names := max(facts("option_names"), key=len))
+        self._names = names or names_of(model)
         if derives_from(model, "gym_options", "SMDPAlgorithm") and not self._wrapper_options:
             raise ValueError("this model chooses among options, so env needs its SMDPWrapper")
         self._most_steps = self._most_decisions = np.inf
@@ -142,10 +143,15 @@ class Game:
     @property
     def n_options(self) -> int:
         """How many options a wrapper or the model has; 0 if there are none, or it is unknown."""
-        if self._wrapper_options or not isinstance(self._state, OptionState):
-            return int(self._wrapper_options)
+        if self._wrapper_options or not getattr(self._model, "_reports_options", True):
+            return self._wrapper_options
         owners = self._model, getattr(self._model, "policy", None)
-        return max(getattr(x, name, 0) for x in owners for name in ("n_options", "n_choices"))
+        sizes = (getattr(x, name, 0) for x in owners for name in ("n_options", "n_choices"))
+        return max(len(self._names), *sizes)
+
+    def names(self, at_least: int) -> tuple[str, ...]:
+        """Return a name for each option, and for so many if there seem to be fewer."""
+        return tuple(label(o, self._names) for o in range(max(self.n_options, at_least)))
 
     def reset(self) -> None:
         """Start an episode in every copy. Only the first call seeds the env."""
@@ -175,7 +181,8 @@ class Game:
         if self.own_option is None:
             return stepper.step(actions), None
         if isinstance(stepper.env, gym.Env):
-            show_option(stepper.env, int(self._state.option[0]), bool(self._state.switched[0]))
+            option, switched = int(self._state.option[0]), bool(self._state.switched[0])
+            show_option(stepper.env, option, switched, "".join(self._names[option : option + 1]))
         return stepper.step(actions), self._state
 
     def step(self) -> Turn:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +18,8 @@ from gym_options._files import replacing
 from gym_options.experiments.accounting import down_to_task
 from gym_options.experiments.episodes import Episode, play_episodes
 from gym_options.experiments.layers import intercepted
+from gym_options.experiments.playing import Game
+from gym_options.experiments.scenes import captioned
 
 ENDLESS_FILM = 5_000
 """With no time limit, an episode's film is cut after this many calls of `predict`."""
@@ -110,24 +113,27 @@ def _writer(path: Path, fps: float) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def _filming(task: gym.Env[Any, Any], path: str | Path, most: int | None) -> Iterator[None]:
+def _filming(
+    task: gym.Env[Any, Any], path: str | Path, most: int | None, game: Game
+) -> Iterator[None]:
     """Write a frame after each reset, and after each of an episode's first `most` steps."""
     steps = 0
 
     def filmed_reset(reset: Callable[..., Any], **settings: Any) -> Any:
         nonlocal steps
         outcome, steps = reset(**settings), 0
-        writer.append_data(task.render())
+        writer.append_data(render())
         return outcome
 
     def filmed_step(step: Callable[..., Any], action: Any) -> Any:
         nonlocal steps
         outcome, steps = step(action), steps + 1
         if most is None or steps <= most:
-            writer.append_data(task.render())
+            writer.append_data(render())
         return outcome
 
     with (
+        captioned(task) if game.n_options else contextlib.nullcontext(task.render) as render,
         replacing(path) as scratch,
         _writer(scratch, task.metadata.get("render_fps") or 30) as writer,
         intercepted(task, "reset", filmed_reset),
@@ -147,6 +153,8 @@ def record(
     max_steps: int | None = None,
 ) -> list[Episode]:
     """Play episodes into a file, with a frame for every primitive step. The model stays as it was.
+
+    In any env, a caption under the frame names the running option.
 
     Args:
         model: anything with SB3's `predict`.
@@ -171,5 +179,5 @@ def record(
         deterministic=deterministic,
         max_steps=max_steps,
         endless=ENDLESS_FILM,
-        watch=lambda: _filming(down_to_task(env)[-1], path, max_steps),
+        watch=functools.partial(_filming, down_to_task(env)[-1], path, max_steps),
     )

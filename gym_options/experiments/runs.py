@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,89 +12,20 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
 
-from gym_options.experiments.accounting import ledger_of
-from gym_options.experiments.catalog import make_agent
+from gym_options.envs.dynamics import Evolving
+from gym_options.experiments import catalog
+from gym_options.experiments.episode_log import Enough, EpisodeLog, Evaluations
 from gym_options.experiments.file_reads import watching_reads
 from gym_options.experiments.fingerprints import Binding
-from gym_options.experiments.layers import (
-    derives_from,
-    intercepted,
-    is_env,
-    is_sb3,
-    layers,
-    local_copies,
-)
+from gym_options.experiments.kept_models import files_of
+from gym_options.experiments.layers import derives_from, is_env, is_sb3, layers, local_copies
 from gym_options.experiments.origins import is_users
 from gym_options.experiments.randomness import global_seed, reseed
 from gym_options.experiments.results import Run, compact
 from gym_options.experiments.snapshots import Snapshot
 
-PILE = 4096
-"""The steps of a long episode are entered this often, so that they do not pile up."""
-
-
-class _Enough(BaseException):
-    """Stops an agent that cannot count episodes itself."""
-
-
-class _EpisodeLog:
-    """Lists the true return and primitive steps of each episode that someone plays in an env."""
-
-    def __init__(self, env: Any, wanted: int | None, hooks: contextlib.ExitStack) -> None:
-        self.series: dict[str, list[float]] = {"lengths": [], "returns": []}
-        self.steps, self._wanted, self._just_done = 0, wanted, False
-        self._single = isinstance(env, gym.Env)
-        self._ledger = hooks.enter_context(ledger_of(env))
-        self._nobody = np.zeros(len(self._ledger.lengths), bool)
-        if is_sb3(env):  # Beneath any VecNormalize, which a model may save meanwhile.
-            env = env.unwrapped
-            hooks.enter_context(intercepted(env, "step_wait", self._sb3_step))
-        else:
-            around = self._single_step if self._single else self._vector_step
-            hooks.enter_context(intercepted(env, "step", around))
-        hooks.enter_context(intercepted(env, "reset", self._reset))
-
-    def _single_step(self, step: Callable[..., Any], action: Any) -> Any:
-        outcome = step(action)
-        if outcome[2] or outcome[3] or (self.steps + 1) % PILE == 0:
-            self._after_step(outcome[2] or outcome[3], True)
-        else:
-            self.steps, self._just_done = self.steps + 1, False
-        return outcome
-
-    def _vector_step(self, step: Callable[..., Any], actions: Any) -> Any:
-        outcome = step(actions)
-        self._after_step((done := np.logical_or(outcome[2], outcome[3])).any(), done)
-        return outcome
-
-    def _sb3_step(self, step: Callable[..., Any]) -> Any:
-        outcome = step()
-        self._after_step(outcome[2].any(), outcome[2])
-        return outcome
-
-    def _after_step(self, any_done: bool, done: Any) -> None:
-        self.steps, self._just_done = self.steps + 1, any_done
-        if not any_done:
-            if self.steps % PILE == 0:
-                self._ledger.update(self._nobody)
-            return
-        over = self._ledger.update(self._nobody | done)[1]
-        for i in over.nonzero()[0].tolist():
-            self.series["lengths"].append(self._ledger.lengths[i])
-            self.series["returns"].append(self._ledger.returns[i])
-            if len(self.series["lengths"]) == self._wanted:
-                raise _Enough
-        self._ledger.clear(over)
-
-    def _reset(self, reset: Callable[..., Any], **settings: Any) -> Any:
-        """An episode that the agent abandons is not listed."""
-        some_copies = "reset_mask" in (settings.get("options") or {})
-        if not (self._just_done and (self._single or some_copies)):
-            self._ledger.update(self._nobody)
-            self._ledger.clear()
-        return reset(**settings)
+ENDLESS = 2**61
 
 
 @contextlib.contextmanager
@@ -116,6 +48,8 @@ class Traits(NamedTuple):
     seeds_its_env: bool = False
     compiled: bool = False
     may_use_torch: bool = False
+    kind: Any = None
+    """Its class, if the models are kept."""
 
 
 def _is_ours(agent: Any) -> bool:
@@ -136,15 +70,24 @@ def _parts_of(env: Any, *more: Any) -> list[Any]:
 
 @dataclass
 class Job:
-    """An agent with its settings, on an env, with a budget."""
+    """An agent with its settings, on an env, with a budget. The fields are `sweep`'s arguments."""
 
     kind: Any
     settings: dict[str, Any]
     make_env: Callable[[], gym.Env[Any, Any]]
+    train: Callable[[Any], dict[str, Any]] | None
     total_timesteps: int | None
     total_episodes: int | None
-    train: Callable[[Any], dict[str, Any]] | None
+    n_envs: int | None
+    eval_every: int | None
+    eval_episodes: int | None
+    keep_models: bool | None
     traits: Traits = field(default_factory=Traits)
+
+    def _env(self) -> tuple[Any, dict[str, Any]]:
+        """Make the env to train on, and return it with the settings that are left for the agent."""
+        settings = dict(self.settings)
+        return catalog.make_copies(self.kind, self.make_env, settings, self.n_envs or 1), settings
 
     def check(self, seed: int) -> tuple[Traits, dict[str, list[Any]]]:
         """Make the agent once, so that a wrong setting shows before any training.
@@ -152,55 +95,121 @@ class Job:
         Returns:
             Its traits, and what the "env" and the "agent" are made of.
         """
-        with contextlib.closing(self.make_env()) as env:
+        env, settings = self._env()
+        with contextlib.closing(env):
             try:
-                agent = make_agent(self.kind, env, seed, self.settings)
+                agent = catalog.make_agent(self.kind, env, seed, settings)
             except ValueError:
                 raise
             except Exception:  # Not bad input, so it is reported as the failure of its runs.
                 agent = None
+            else:
+                self._check_extras(agent, env)
             ours = _is_ours(agent)
             traits = Traits(
                 seeds_its_env=ours,
                 compiled=ours and agent.compiled,
                 may_use_torch=not ours and "torch" in sys.modules,
+                kind=type(agent) if self.keep_models else None,
             )
             own_env = getattr(agent, "env", None)
             return traits, {"env": _parts_of(env), "agent": _parts_of(own_env, agent)}
 
-    def run(self, seed: int) -> Run:
-        """Train once, and return the measured series."""
-        with contextlib.closing(self.make_env()) as env, _one_torch_thread():
-            env.action_space.seed(seed)
-            if isinstance(env, gym.Env) and not self.traits.seeds_its_env:
-                env.reset(seed=seed)
-            agent = make_agent(self.kind, env, seed, self.settings)
-            series = self._learn(agent, env) if self.train is None else self.train(agent)
-        return {name: compact(values) for name, values in series.items()}
+    def _check_extras(self, agent: Any, env: Any) -> None:
+        needs = {"predict": "eval_every", "save": "keep_models", "load": "keep_models"}
+        for method, argument in needs.items():
+            if getattr(self, argument) and not hasattr(agent, method):
+                raise ValueError(f"{argument} needs `{method}`, which {type(agent).__name__} lacks")
+        if self.eval_every:
+            task = layers((local_copies(env) or [env])[0])[-1]
+            task = getattr(task, "env", task)  # What a native vector env is made from.
+            if isinstance(task, Evolving) and task.evolve() < math.inf:
+                raise ValueError(
+                    "eval_every plays a new env, whose goal would not have moved; leave it out, "
+                    "and draw the training episodes"
+                )
 
-    def _learn(self, agent: Any, env: Any) -> dict[str, Any]:
-        if _is_ours(agent) and agent.compiled:  # No wrapper stands between it and the task.
-            before, agent.keep_episodes = len(agent.episode_lengths), np.inf
-            episodes = {"total_episodes": self.total_episodes} if self.total_episodes else {}
-            agent.learn(self.total_timesteps, **episodes)
-            return {
-                "lengths": agent.episode_lengths[before:],
-                "returns": agent.episode_returns[before:],
-            }
-        played = own if is_env(own := getattr(agent, "env", None)) else env
-        longest = getattr(getattr(env, "spec", None), "max_episode_steps", None) or 10**6
-        with contextlib.ExitStack() as hooks, contextlib.suppress(_Enough):
-            log = _EpisodeLog(played, self.total_episodes, hooks)
-            if _is_ours(agent):
-                agent.learn(self.total_timesteps or 2**61)
+    def run(self, seed: int) -> tuple[Run, dict[str, bytes]]:
+        """Train once; return the measured series, and the model's files if it is to be kept."""
+        env, settings = self._env()
+        with contextlib.closing(env), _one_torch_thread(), contextlib.ExitStack() as stack:
+            env.action_space.seed(seed)
+            if is_sb3(env):
+                env.seed(seed)
+            elif not self.traits.seeds_its_env:
+                env.reset(seed=seed)
+            agent = catalog.make_agent(self.kind, env, seed, settings)
+            if self.train is not None:
+                series = self.train(agent)
             else:
-                agent.learn(self.total_timesteps or longest * (self.total_episodes or 0))
-        if not log.steps:
+                evaluations = self._evaluations(agent, seed, stack)
+                # No wrapper stands between a compiled agent and the task, so it counts for itself.
+                if _is_ours(agent) and agent.compiled:
+                    series = self._learn_compiled(agent, evaluations)
+                else:
+                    series = self._learn_watched(agent, env, evaluations)
+                series |= evaluations.series if evaluations else {}
+            files = files_of(agent) if self.keep_models else {}
+        return {name: compact(values) for name, values in series.items()}, files
+
+    def _evaluations(self, agent: Any, seed: int, stack: contextlib.ExitStack) -> Any:
+        if not (self.eval_every and self.eval_episodes):
+            return None
+        copies = min(self.eval_episodes, 64) if (self.n_envs or 1) > 1 else 1
+        with global_seed(seed):  # The run goes on as if this env had not been made.
+            env = catalog.played_env(self.kind, self.make_env, self.settings, copies, seed)
+        return Evaluations(
+            agent,
+            stack.enter_context(contextlib.closing(env)),
+            every=self.eval_every,
+            last=self.total_timesteps or math.inf,
+            episodes=self.eval_episodes,
+            seed=seed,
+        )
+
+    def _learn_compiled(self, agent: Any, evaluations: Evaluations | None) -> dict[str, Any]:
+        before, agent.keep_episodes = len(agent.episode_lengths), math.inf
+        steps, episodes = self.total_timesteps or ENDLESS, self.total_episodes or ENDLESS
+        taken, last_episode = 0, agent.num_episodes + episodes
+        while True:
+            if evaluations:
+                evaluations.catch_up(taken)
+            if taken == steps or not (left := last_episode - agent.num_episodes):
+                break
+            until = min(steps, evaluations.due) if evaluations else steps
+            more = {"total_episodes": left} if self.total_episodes else {}
+            taken = agent.learn(until - taken, reset_num_timesteps=not taken, **more).num_timesteps
+        return {
+            "lengths": agent.episode_lengths[before:],
+            "returns": agent.episode_returns[before:],
+        }
+
+    def _learn_watched(
+        self, agent: Any, env: Any, evaluations: Evaluations | None
+    ) -> dict[str, Any]:
+        played = own if is_env(own := getattr(agent, "env", None)) else env
+        spec = getattr((local_copies(env) or [env])[0], "spec", None)
+        longest = getattr(spec, "max_episode_steps", None) or 10**6
+        steps, episodes = self.total_timesteps, self.total_episodes
+        with contextlib.ExitStack() as hooks:
+            log = EpisodeLog(
+                played, hooks, episodes=episodes, steps=steps or math.inf, evaluations=evaluations
+            )
+            with contextlib.suppress(Enough):
+                if steps and derives_from(agent, "gym_options", "SMDPAlgorithm"):
+                    agent.learn_steps(steps)
+                else:  # Each copy of the env may be in mid-episode when the last one ends.
+                    begun = (episodes or 0) + getattr(played, "num_envs", 1) - 1
+                    agent.learn(steps or (ENDLESS if _is_ours(agent) else longest * begun))
+            taken = log.taken
+        if not log.calls:
             raise RuntimeError(
                 "learn did not step the env that the agent was given, nor the agent's `env`; "
                 "pass train= to measure it"
             )
-        return log.series
+        if evaluations:
+            evaluations.catch_up(taken)
+        return dict(log.series)
 
 
 class Restarts:
@@ -250,18 +259,19 @@ class Block(NamedTuple):
     """The tracebacks of the runs that raised."""
     files: dict[str, str]
     """Digests of the files that the runs read."""
+    models: dict[int, dict[str, bytes]]
 
 
 def run_block(
     name: str, job: Job, seeds: list[int], restarts: Restarts, watch_files: bool
 ) -> Block:
     """Run some seeds."""
-    runs, failures = {}, {}
+    runs, failures, models = {}, {}, {}
     with watching_reads(watch_files) as files:
         for seed in seeds:
             try:
                 with restarts.run(job, seed):
-                    runs[seed] = job.run(seed)
+                    runs[seed], models[seed] = job.run(seed)
             except Exception:
                 failures[seed] = traceback.format_exc()
-    return Block(name, runs, failures, files)
+    return Block(name, runs, failures, files, models)

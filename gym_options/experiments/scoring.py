@@ -11,29 +11,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
+from gym_options.experiments import display
 from gym_options.experiments.accounting import NO_OPTION, Steps
 from gym_options.experiments.layers import derives_from
 from gym_options.experiments.option_measures import Visits, alone, own_options
 from gym_options.experiments.playing import Game, playing
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Score:
-    """True returns and primitive steps of some episodes, and how they used options."""
+    """Some episodes' outcomes, and how they used options. It prints as a short report.
+
+    Args:
+        returns: each episode's true return.
+        lengths: each episode's primitive steps.
+        mean_duration: primitive steps for each choice of an option; 1 without options.
+        usage: each option's share of the steps; empty without options.
+        n_cut: how many of the episodes were cut at `max_steps`.
+        diversity: how far the options' policies differ where they are used: 0 for copies, or if one
+            option does all the work, and 1 for equally used options that never agree. None if the
+            model learns none.
+        single_option_returns: with `single_options`, each option's mean return when it is followed
+            throughout.
+        names: the options'.
+    """
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     mean_duration: float
-    """Primitive steps for each choice of an option; 1 without options."""
     usage: NDArray[np.float64]
-    """Each option's share of the steps; empty without options."""
     n_cut: int = 0
-    """How many of the episodes were cut at `max_steps`."""
     diversity: float | None = None
-    """How far the options' policies differ where they are used: 0 for copies, or if one option does
-    all the work, and 1 for equally used options that never agree. None if the model learns none."""
     single_option_returns: NDArray[np.float64] | None = None
-    """With `single_options`, each option's mean return when it is followed throughout."""
+    names: tuple[str, ...] = ()
 
     @property
     def best_single_option_return(self) -> float | None:
@@ -43,11 +53,36 @@ class Score:
 
     @property
     def mean_return(self) -> float:
+        """The mean of `returns`."""
         return float(self.returns.mean())
 
     @property
     def mean_length(self) -> float:
+        """The mean of `lengths`."""
         return float(self.lengths.mean())
+
+    def _shown(self, format: str) -> str:
+        lines = [
+            f"return {self.mean_return:.4g} (standard deviation {self.returns.std():.3g}, "
+            f"{len(self.returns)} episodes)",
+            f"steps {self.mean_length:.4g}",
+        ]
+        if self.n_cut:
+            lines.append(f"{self.n_cut} of {len(self.returns)} episodes were cut at max_steps")
+        if len(self.usage):
+            lines.append(f"option duration {self.mean_duration:.3g}")
+        if self.diversity is not None:
+            lines.append(f"option diversity {self.diversity:.2f}")
+        more = {}
+        if self.single_option_returns is not None:
+            more["return alone"] = [f"{x:.4g}" for x in self.single_option_returns]
+        return display.report(lines, self.names, self.usage, more, format)
+
+    def __repr__(self) -> str:
+        return self._shown("text")
+
+    def _repr_html_(self) -> str:
+        return self._shown("html")
 
 
 class _OptionTally:
@@ -62,12 +97,13 @@ class _OptionTally:
         self._steps = counts
         self._switches += int(np.count_nonzero(steps.switched))
 
-    def measures(self, n_options: int) -> dict[str, Any]:
+    def measures(self, game: Game) -> dict[str, Any]:
         """Return fields of `Score`."""
-        total = int(self._steps.sum())
+        total, names = int(self._steps.sum()), game.names(at_least=len(self._steps))
         return {
             "mean_duration": total / self._switches if self._switches else 1.0,
-            "usage": np.pad(self._steps, (0, max(n_options - len(self._steps), 0))) / max(total, 1),
+            "usage": np.pad(self._steps, (0, len(names) - len(self._steps))) / max(total, 1),
+            "names": names,
         }
 
 
@@ -95,6 +131,21 @@ def score(
 
     Returns:
         The returns and steps of the env under all wrappers, and the use of options.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_options.agents import SMDPQLearning
+        >>> from gym_options.options import Option
+        >>> env = gym.make("GridWorld-v0", layout="S.....G")
+        >>> dash = Option(lambda state: 3, max_steps=3, name="dash")
+        >>> score(SMDPQLearning(env, [dash]), env, episodes=5)
+        return 1 (standard deviation 0, 5 episodes)
+        steps 6
+        option duration 3
+        <BLANKLINE>
+        option      share of the steps
+        --------  --------------------
+        dash                      100%
     """
     episodes = check.integer("episodes", episodes)
     # The compiled agents get a single env's observations one at a time.
@@ -148,5 +199,5 @@ def _play(game: Game, episodes: int, visits: Visits, *, may_cut: bool) -> Score:
         returns=np.concatenate(returns),
         lengths=np.concatenate(lengths),
         n_cut=n_cut,
-        **tally.measures(game.n_options),
+        **tally.measures(game),
     )

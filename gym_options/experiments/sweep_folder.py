@@ -16,9 +16,15 @@ import numpy as np
 from gym_options._files import check_same, read_marker, unusable, write_json
 from gym_options.experiments.file_reads import file_digest
 from gym_options.experiments.fingerprints import closure_of
+from gym_options.experiments.kept_models import find_models, write_model
 from gym_options.experiments.results import FORMAT_VERSION, MARKER, Run, read_runs, write_block
 from gym_options.experiments.runs import Block
 from gym_options.experiments.workers import Workers
+
+MEASURING = (
+    *("total_timesteps", "total_episodes", "n_envs"),
+    *("eval_every", "eval_episodes", "keep_models"),
+)
 
 
 def describe(value: Any, depth: int = 8) -> Any:
@@ -78,7 +84,7 @@ class SweepFolder:
         self._path, self._workers = path, workers
         self._names = list(workers.jobs)
         job = workers.jobs[self._names[0]]
-        self._budget = {key: getattr(job, key) for key in ("total_timesteps", "total_episodes")}
+        self._budget = {key: getattr(job, key) for key in MEASURING}
         self._described = {
             "agents": [[name, describe([x.kind, x.settings])] for name, x in workers.jobs.items()],
             "env": describe(job.make_env),
@@ -93,6 +99,11 @@ class SweepFolder:
             "files": dict(workers.files),
             "installed": workers.reach.installed(),
             "of_format_1": [],
+            "classes": [
+                f"{kind.__module__}:{kind.__qualname__}"
+                for kind in (x.traits.kind for x in workers.jobs.values())
+                if kind is not None
+            ],
         }
         self.runs: dict[str, dict[int, Run]] = {name: {} for name in self._names}
         found = read_marker(path, MARKER, FORMAT_VERSION)
@@ -166,11 +177,19 @@ class SweepFolder:
                 continue
             saved = self.runs[block.agent][seed := max(self.runs[block.agent])]
             run = block.runs.get(seed, {})
-            if run.keys() != saved.keys() or not all(
-                np.array_equal(run[series], saved[series], equal_nan=True) for series in run
+            if (
+                not run
+                or run.keys() - {"ended_at"} != saved.keys() - {"ended_at"}
+                or not all(
+                    np.array_equal(run[series], saved[series], equal_nan=True) for series in saved
+                )
             ):
                 changed.append(block.agent)
         return sorted(changed)
+
+    def models(self, name: str) -> dict[int, Any]:
+        """Return the files of an agent's kept models, by seed."""
+        return find_models(self._path, self._names.index(name))
 
     def add(self, block: Block) -> None:
         """Save finished runs, unless a file that they read was edited during the sweep."""
@@ -179,6 +198,8 @@ class SweepFolder:
         if block.files.keys() - known.keys():
             known |= block.files
             write_json(self._path / MARKER, self._marker)
+        for seed, files in block.models.items():
+            write_model(self._path, self._names.index(block.agent), seed, files)
         if block.runs:
             name = f"{self._names.index(block.agent)}-{min(block.runs)}.npz"
             write_block(self._path / "runs" / name, block.runs)

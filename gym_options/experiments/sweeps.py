@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ from tqdm.auto import tqdm
 
 from gym_options import _checks as check
 from gym_options._files import reserved_folder
-from gym_options.experiments.catalog import agent_class, make_env, resolve_env
+from gym_options.experiments import catalog
+from gym_options.experiments.kept_models import KeptModels
 from gym_options.experiments.results import Failure, Run, SweepResult
 from gym_options.experiments.runs import Job
 from gym_options.experiments.sweep_folder import SweepFolder
 from gym_options.experiments.workers import Workers, check_workers
 
-MAX_RUNS = 10**6
+MAX_RUNS, MAX_EVALUATIONS, EVAL_EPISODES = 10**6, 10**5, 10
 
 
 def _named(agents: Any) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def _named(agents: Any) -> dict[str, Any]:
             raise ValueError("agents have the same name; pass a dict of names to agents")
     check.integer("the number of agents", len(agents))
     return {
-        str(name): agent_class(kind) if isinstance(kind, str) else kind
+        str(name): catalog.agent_class(kind) if isinstance(kind, str) else kind
         for name, kind in agents.items()
     }
 
@@ -63,16 +64,35 @@ def _variants(
             yield f"{name} ({', '.join(shown)})" if shown else name, kind, chosen
 
 
-def _env_maker(env: Any, settings: dict[str, Any]) -> Callable[[], Any]:
+def _env_maker(env: Any, settings: dict[str, Any], wrappers: Sequence[Any]) -> Callable[[], Any]:
+    wrappers = [catalog.wrapper_of(wrapper) for wrapper in wrappers]
     if isinstance(env, str):
-        env_id, settings = resolve_env(env, settings)
-        foreign = env_id in gym.registry and "gym_options" not in str(gym.spec(env_id).entry_point)
-        return functools.partial(make_env, gym.spec(env_id) if foreign else env_id, **settings)
-    if not callable(env):
+        env, settings = catalog.resolve_env(env, settings)
+        foreign = env in gym.registry and "gym_options" not in str(gym.spec(env).entry_point)
+        maker = functools.partial(catalog.make_env, gym.spec(env) if foreign else env, **settings)
+    elif callable(env):
+        maker = functools.partial(env, **settings)
+    else:
         raise ValueError(
             f"env must be an id, a map file or a function that makes an env, got {env!r}"
         )
-    return functools.partial(env, **settings)
+    return functools.partial(catalog.make_wrapped, maker, wrappers) if wrappers else maker
+
+
+def _budget(has_train: bool, **given: int | None) -> dict[str, Any]:
+    """Check how long the runs are, and how they are measured."""
+    budget = {key: None if x is None else check.integer(key, x) for key, x in given.items()}
+    steps, every = budget["total_timesteps"], budget["eval_every"]
+    if not (has_train or steps or budget["total_episodes"]):
+        raise ValueError("sweep needs total_timesteps or total_episodes")
+    if every and has_train:
+        raise ValueError("eval_every has no effect with train, which can call score itself")
+    if budget["eval_episodes"] and not every:
+        raise ValueError("eval_episodes needs eval_every")
+    if every:
+        check.integer("total_timesteps / eval_every", (steps or 0) // every, 0, MAX_EVALUATIONS)
+        budget["eval_episodes"] = budget["eval_episodes"] or EVAL_EPISODES
+    return budget
 
 
 def sweep(
@@ -83,7 +103,12 @@ def sweep(
     *,
     total_timesteps: int | None = None,
     total_episodes: int | None = None,
+    n_envs: int | None = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    keep_models: bool = False,
     env_settings: dict[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
     train: Callable[[Any], dict[str, Any]] | None = None,
     out: str | Path | None = None,
     n_jobs: int = -1,
@@ -99,9 +124,18 @@ def sweep(
         settings: a list is swept, and any other value is fixed. Settings under an agent's name
             apply to that agent alone.
         seeds: how many, or which.
-        total_timesteps: what each run's `learn` is given.
+        total_timesteps: end each run after this many primitive steps, over all copies of the env.
+            An option or a frame skip counts as all the steps that it takes.
         total_episodes: end each run after this many episodes.
+        n_envs: train on this many copies of the env, as an SB3 `VecEnv`. The tabular and linear
+            agents keep to one.
+        eval_every: `score` the agent on a new env at step 0, after each so many steps, and at
+            `total_timesteps`. Those episodes are not counted, and leave the training as it is.
+        eval_episodes: the episodes of each evaluation; by default 10.
+        keep_models: keep each trained agent, in the result's `models` and in `out`.
         env_settings: keyword arguments for the env.
+        wrappers: put these around the env, the first innermost: functions of an env, or their
+            names, such as "minigrid.wrappers:ImgObsWrapper".
         train: replaces `learn`: it gets the agent and returns the series to keep, by name.
         out: a folder for finished runs. Calling again with it runs only what is missing, or raises
             a ValueError if the experiment has changed.
@@ -112,23 +146,37 @@ def sweep(
     Returns:
         Each run's series. Without `train`, they are its episodes' true "returns" and their
         "lengths" in primitive steps, as `score` counts them.
+
+    Example:
+        >>> result = sweep(
+        ...     ["QLearning", "Sarsa"], "FourRooms-v0", seeds=3, total_timesteps=20_000,
+        ...     eval_every=10_000, n_jobs=1, progress_bar=False,
+        ... )
+        >>> result.steps("Sarsa", "eval_returns")[0].tolist()
+        [0, 10000, 20000]
+        >>> latex = result.table(format="latex")
     """
-    budget: dict[str, Any] = {"total_timesteps": total_timesteps, "total_episodes": total_episodes}
-    budget = {
-        key: None if value is None else check.integer(key, value) for key, value in budget.items()
-    }
-    if train is None and not any(budget.values()):
-        raise ValueError("sweep needs total_timesteps or total_episodes")
+    budget = _budget(
+        train is not None,
+        total_timesteps=total_timesteps,
+        total_episodes=total_episodes,
+        n_envs=n_envs,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+    )
     seeds = (
         seeds if isinstance(seeds, Iterable) else range(check.integer("seeds", seeds, 1, MAX_RUNS))
     )
     seeds = sorted({check.integer("each seed", seed, 0, 2**32 - 1) for seed in seeds})
     check.integer("the number of seeds", len(seeds))
     check_workers(n_jobs, backend)
-    maker = _env_maker(env, env_settings or {})
+    maker = _env_maker(env, env_settings or {}, wrappers)
     variants = list(_variants(_named(agents), settings or {}))
+    if (n_envs or 1) > 1 and all(catalog.takes_one_env(kind) for _, kind, _ in variants):
+        raise ValueError("n_envs has no effect on tabular and linear agents; leave it out")
     jobs = {
-        name: Job(kind, chosen, maker, train=train, **budget) for name, kind, chosen in variants
+        name: Job(kind, chosen, maker, train, keep_models=bool(keep_models) or None, **budget)
+        for name, kind, chosen in variants
     }
     if len(jobs) < len(variants):
         raise ValueError("settings list the same value twice")
@@ -141,6 +189,8 @@ def sweep(
         )
         folder = None if out is None else SweepFolder(Path(out), workers)
         result = _run_missing(workers, folder, seeds, progress_bar)
+    if train is None and total_episodes is None:
+        result.total_timesteps = budget["total_timesteps"]
     if result.failures:
         name, seed, trace = result.failures[0]
         warnings.warn(
@@ -156,6 +206,7 @@ def _run_missing(
 ) -> SweepResult:
     runs: dict[str, dict[int, Run]] = {}
     missing, failures = {}, []
+    models: dict[str, dict[int, Any]] = {name: {} for name in workers.jobs}
     for name in workers.jobs:
         saved = {} if folder is None else folder.runs[name]
         runs[name] = {seed: saved[seed] for seed in seeds if seed in saved}
@@ -172,7 +223,26 @@ def _run_missing(
         for block in workers.run(blocks):
             if folder is not None:
                 folder.add(block)
+            else:
+                models[block.agent] |= block.models
             runs[block.agent] |= block.runs
             failures += [Failure(block.agent, *failure) for failure in block.failures.items()]
             bar.update(len(block.runs) + len(block.failures))
-    return SweepResult(runs, sorted(failures))
+    result = SweepResult(runs, sorted(failures))
+    for name, job in workers.jobs.items():
+        if job.keep_models:
+            files = models[name] if folder is None else folder.models(name)
+            files = {seed: files[seed] for seed in runs[name] if seed in files}
+            result.models[name] = KeptModels(job.traits.kind, files, **_unsaved(job))
+    return result
+
+
+def _unsaved(job: Job) -> dict[str, Any]:
+    """Return a tabular or linear agent's settings that may be callables, which no file holds."""
+    names = ("options", "features", "option_features") if catalog.takes_one_env(job.kind) else ()
+    given = {name: job.settings.get(name) for name in names}
+    return {
+        name: x
+        for name, x in given.items()
+        if isinstance(x, list | tuple) or (callable(x) and name != "options")
+    }

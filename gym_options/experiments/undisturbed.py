@@ -22,7 +22,7 @@ from gym_options.experiments.layers import (
 from gym_options.experiments.randomness import GLOBAL_GENERATORS, global_seed
 from gym_options.experiments.snapshots import Snapshot
 
-_NORMALISERS = (
+NORMALISERS = (
     *(wrappers.NormalizeObservation, wrappers.NormalizeReward),
     *(wrappers.vector.NormalizeObservation, wrappers.vector.NormalizeReward),
 )
@@ -52,7 +52,7 @@ class _Guard:
         for layer in stack:
             if whole and type(layer).__name__ not in _RECORDERS:
                 self._rest.add(vars(layer))
-            if isinstance(layer, _NORMALISERS):
+            if isinstance(layer, NORMALISERS):
                 self._normalisers.add(vars(layer))
                 layer.update_running_mean = False
             elif is_vec_normalize(layer):

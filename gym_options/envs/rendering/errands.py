@@ -10,7 +10,8 @@ import pygame
 from gym_options._palette import WALL
 from gym_options.envs.layout import Layout
 from gym_options.envs.rendering.grid import GridViewer
-from gym_options.envs.rendering.viewer import draw_star, lettering
+from gym_options.envs.rendering.viewer import draw_star
+from gym_options.envs.rendering.window import lettering
 
 WANTED, IDLE = "#FFE9A6", "#CFD5DF"
 

@@ -9,7 +9,8 @@ import pygame
 
 from gym_options._palette import WALL
 from gym_options.envs.layout import Cell, Layout
-from gym_options.envs.rendering.viewer import PAPER, SIDE, Point, Viewer, draw_star
+from gym_options.envs.rendering.scene import Point
+from gym_options.envs.rendering.viewer import PAPER, SIDE, Viewer, draw_star
 
 
 class GridViewer(Viewer):
@@ -23,6 +24,9 @@ class GridViewer(Viewer):
     def point(self, pose: Cell) -> Point:
         x, y = self.origin
         return x + (pose[1] + 0.5) * self.cell, y + (pose[0] + 0.5) * self.cell
+
+    def corners(self) -> Any:
+        return self.layout.cells[:, ::-1] * self.cell + self.origin
 
     def draw_scenery(self, surface: pygame.Surface) -> None:
         colours = np.array([pygame.Color(c)[:3] for c in (PAPER, "#E4E0D6", WALL)], dtype=np.uint8)

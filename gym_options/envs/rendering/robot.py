@@ -9,7 +9,8 @@ import pygame
 
 from gym_options._palette import FLOORS, WALL
 from gym_options.envs.floor_plan import FloorPlan
-from gym_options.envs.rendering.viewer import SIDE, Point, Viewer, draw_star
+from gym_options.envs.rendering.scene import Point
+from gym_options.envs.rendering.viewer import SIDE, Viewer, draw_star
 
 
 class RobotViewer(Viewer):
@@ -20,7 +21,7 @@ class RobotViewer(Viewer):
         size = plan.width * self.cell + 24, plan.height * self.cell + 24
         super().__init__(size, 0.8 * self.cell, human, metadata)
 
-    def _pixel(self, x: float, y: float) -> Point:
+    def _pixel(self, x: Any, y: Any) -> Point:
         return self.origin[0] + 12 + x * self.cell, self.origin[1] + 12 + (
             self.plan.height - y
         ) * self.cell
@@ -31,6 +32,10 @@ class RobotViewer(Viewer):
         west, east, south, north = 0.33 * self.plan.walls[int(x), int(y)]
         x = min(max(x, int(x) + west), int(x) + 1 - east)
         return self._pixel(float(x), float(min(max(y, int(y) + south), int(y) + 1 - north)))
+
+    def corners(self) -> Any:
+        x, y = np.indices(self.plan.goal.shape).reshape(2, -1)
+        return np.array(self._pixel(x, y + 1)).T
 
     def draw_scenery(self, surface: pygame.Surface) -> None:
         plan = self.plan
