@@ -43,9 +43,8 @@ def test_runs_equal_training_by_hand_and_have_t_intervals():
     ]
     np.testing.assert_array_equal(result.series("QLearning (epsilon=0.5)", "lengths"), by_hand)
     _mean, *interval = result.curves("lengths")["QLearning (epsilon=0.5)"]
-    np.testing.assert_allclose(
-        interval, stats.t.interval(0.95, 2, np.mean(by_hand, axis=0), stats.sem(by_hand))
-    )
+    student = stats.t.interval(0.95, 2, np.mean(by_hand, axis=0), stats.sem(by_hand))
+    np.testing.assert_allclose(interval, np.clip(student, np.min(by_hand), np.max(by_hand)))
 
 
 @pytest.mark.parametrize("backend", [None, "ray"])

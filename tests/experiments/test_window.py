@@ -69,7 +69,7 @@ def test_overlays_land_on_their_cells(press):
     plain, ending, arrows, values = (screens[i][32:576:64, 32].astype(int) for i in (2, 3, 5, 7))
     assert np.flatnonzero((ending != plain).any(axis=1)).tolist() == [4]
     assert (abs(arrows[2:8] - pygame.Color(PALETTE[0])[:3]) < 16).all()
-    assert values[:, 0].argmin() == 4  # The last place of choice has the highest value.
+    assert np.flatnonzero(values[2:, 0] < 200).tolist() == [2]  # It chooses only in cells 0 and 4.
 
 
 def test_a_person_acts_and_starts_options(press):
