@@ -47,7 +47,8 @@ class OptionAlgorithm(CallAndReturn, Presets):
             It lets every option learn from every step, so that having several costs little.
         persistence: how strongly each option favours an action of its own at the start: the lead
             of that action's logit, or for Box actions that many sixths of the range.
-        initial_termination: each option's probability of ending, at the start.
+        initial_termination: each option's probability of ending, at the start. The terminations'
+            entropy bonus is relative to it, and so draws them back to it.
         normalize_observations: standardise Box observations, except large images, by their running
             mean and deviation. None does so unless you bring a features extractor.
         fourier_octaves: octaves of sines and cosines to add for each bounded entry of a vector, so
@@ -180,7 +181,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.freeze_options(self.options_frozen)
         self._finish_setup()
 
-    def _defaults(self) -> dict[str, float]:
+    def _defaults(self) -> dict[str, Any]:
         """Return what None means, for this kind of task, in each setting that can be None."""
         return self.DEFAULTS.for_task(
             self.observation_space,
@@ -241,7 +242,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
             terms["entropy_loss"] = entropy.sum() * (-weight / len(entropy))
         if weight := self.termination_ent_coef:
             terms["termination_entropy_loss"] = losses.termination_entropy_loss(
-                logit, beta, batch, weight=weight
+                logit, beta, batch, weight=weight, prior=self.initial_termination
             )
         return terms
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.utils import safe_mean, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
@@ -22,6 +22,7 @@ from gym_options._sampling import new_stream
 from gym_options.agents.deep.algorithm import DeepAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
 from gym_options.agents.deep.callbacks import Locals, OnDemand
+from gym_options.agents.deep.defaults import Cooling
 from gym_options.agents.deep.heads import of_option
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
@@ -137,8 +138,9 @@ class CallAndReturn(DeepAlgorithm):
 
     def _alternate(self, total_timesteps: int, callback: BaseCallback, interval: int) -> None:
         """Collect and train in turn, and log after each `interval` rollouts."""
-        iteration = 0
+        iteration, began = 0, self.num_timesteps
         while self.num_timesteps < total_timesteps:
+            ahead = (total_timesteps - self.num_timesteps) / (total_timesteps - began)
             callback.on_rollout_start()
             if (rollout := self.collect_rollout(callback)) is None:
                 break
@@ -148,7 +150,10 @@ class CallAndReturn(DeepAlgorithm):
                     f"env returned a NaN or infinite reward before step {self.num_timesteps}"
                 )
             self._current_progress_remaining = max(1 - self.num_timesteps / total_timesteps, 0.0)
-            self._update_learning_rate(self.policy.optimizer)
+            cooling = isinstance(self.learning_rate, Cooling)  # It starts anew with each call.
+            rate = self.lr_schedule(ahead if cooling else self._current_progress_remaining)
+            update_learning_rate(self.policy.optimizer, rate)
+            self.logger.record("train/learning_rate", rate)
             if rollout.real.any():
                 self._counts.add(rollout)
                 self.train(rollout)

@@ -17,13 +17,26 @@ POSITION_SIZE, POSITION_OCTAVES = 4, 4
 
 
 @dataclass(frozen=True)
+class Cooling:
+    """A step size that is `rate` for half of each call of `learn`, and then falls to a twentieth.
+
+    Large steps learn fast, but leave a policy that a last unlucky rollout may have spoiled.
+    """
+
+    rate: float
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.rate * min(max(2 * progress_remaining, 0.05), 1)
+
+
+@dataclass(frozen=True)
 class Defaults:
     """Values by the settings' names. Each field overrides those before it, where it applies."""
 
-    usually: dict[str, float]
-    large_images: dict[str, float] = field(default_factory=dict)
-    option_inputs: dict[str, float] = field(default_factory=dict)
-    box_actions: dict[str, float] = field(default_factory=dict)
+    usually: dict[str, Any]
+    option_inputs: dict[str, Any] = field(default_factory=dict)
+    box_actions: dict[str, Any] = field(default_factory=dict)
+    large_images: dict[str, Any] = field(default_factory=dict)
 
     def for_task(
         self,
@@ -32,15 +45,17 @@ class Defaults:
         *,
         option_inputs: Any,
         own_extractor: bool,
-    ) -> dict[str, float]:
+    ) -> dict[str, Any]:
         """Return the values for an agent with these spaces."""
         values = EVERY_AGENT | self.usually
-        if any(map(fits_dqn_trunk, parts_of(observations).values())):
-            values |= self.large_images
         if option_inputs is not None:
             values |= self.option_inputs
             seen = parts_of(OptionInputs(option_inputs, observations).space).values()
             size = sum(spaces.flatdim(part) for part in seen if is_bounded_vector(part))
             if 0 < size <= POSITION_SIZE and not own_extractor:
                 values["fourier_octaves"] = POSITION_OCTAVES
-        return values | (self.box_actions if isinstance(actions, spaces.Box) else {})
+        if isinstance(actions, spaces.Box):
+            values |= self.box_actions
+        if any(map(fits_dqn_trunk, parts_of(observations).values())):
+            values |= self.large_images
+        return values

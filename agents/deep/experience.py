@@ -87,10 +87,14 @@ class Experience:
             layers=[self.network.value_layer()],
         )
 
-    def explained_variance(self, errors: Tensor) -> Tensor:
-        """Return R² = 1 - Var(G - Q) / Var(G) for the returns G; 0 if they are all alike."""
-        errors, targets = self.real(errors), self.real(self.q_taken + errors)
-        return (1 - errors.var(correction=0) / targets.var(correction=0)).nan_to_num(0, 0, 0)
+    def explained_variance(self, errors: Tensor, unexplained: Tensor | None = None) -> Tensor:
+        """Return R² = 1 - Var(G - Q) / Var(G) for the returns G; 0 if they are all alike.
+
+        `unexplained` stands in for Var(G - Q), if it is given.
+        """
+        unexplained = self.real(errors).var(correction=0) if unexplained is None else unexplained
+        total = self.real(self.q_taken + errors).var(correction=0)
+        return (1 - unexplained / total).nan_to_num(0, 0, 0)
 
     def others(self) -> Others:
         """Return how likely each option was to take each step's action."""

@@ -7,6 +7,7 @@ or a new one, then took the action a. The first three terms are those of the opt
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -164,9 +165,15 @@ def replay_loss(replay: Replay) -> Tensor:
     return functional.smooth_l1_loss(replay.standard_q, replay.target)
 
 
-def termination_entropy_loss(logit: Tensor, beta: Tensor, batch: Batch, *, weight: float) -> Tensor:
-    """-weight H(β), for the option that arrived. H(β) = log(1 + e^logit) - β logit."""
-    entropy = functional.softplus(logit) - beta * logit
+def termination_entropy_loss(
+    logit: Tensor, beta: Tensor, batch: Batch, *, weight: float, prior: float
+) -> Tensor:
+    """weight KL(β ‖ prior) up to a constant, for the option that arrived.
+
+    For a prior of ½ that is -weight H(β), where H(β) = log(1 + e^logit) - β logit.
+    """
+    lead = logit if prior == 0.5 else logit - math.log(prior / (1 - prior))
+    entropy = functional.softplus(logit) - beta * lead
     return entropy @ (batch.arrived * (-weight / len(beta)))
 
 

@@ -15,7 +15,7 @@ from gym_options import _checks as check
 from gym_options.agents.deep import losses, returns
 from gym_options.agents.deep.base import OptionAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
-from gym_options.agents.deep.defaults import Defaults
+from gym_options.agents.deep.defaults import Cooling, Defaults
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.losses import Batch, split_steps, take_steps
 from gym_options.agents.deep.network import BARRED
@@ -35,9 +35,11 @@ class OptionCritic(OptionAlgorithm):
         env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
         n_options: how many options to learn.
         deliberation_cost: the cost η of ending an option, in reward units. None follows the
-            rewards' scale: it is `RELATIVE_COST` standard deviations of the advantages.
+            rewards' scale: it is `RELATIVE_COST` standard deviations of the advantages, or 0 for
+            Box actions.
         cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
-        learning_rate: the step size, or a function of the share of training that remains.
+        learning_rate: the step size, or a function of the share of training that remains. The
+            default falls during the second half of each call of `learn`.
         n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs.
         batch_size: steps in a minibatch.
         n_epochs: passes over each rollout.
@@ -72,16 +74,16 @@ class OptionCritic(OptionAlgorithm):
     MOST_HALVINGS = 5
     DEFAULTS = Defaults(
         usually={
-            "learning_rate": 2e-3,
+            "learning_rate": Cooling(2e-3),
             "n_epochs": 4,
             "ent_coef": 0.02,
+            "termination_ent_coef": 0.1,
             "option_ent_coef": 0.05,
             "usage_ent_coef": 0.0,
             "consistency_coef": 0.0,
             "sharing": 0.5,
             "fading": 0.0,
         },
-        large_images={"learning_rate": 5e-4},
         option_inputs={
             "ent_coef": 0.04,
             "option_ent_coef": 0.1,
@@ -91,13 +93,18 @@ class OptionCritic(OptionAlgorithm):
             "persistence": 2.0,
         },
         box_actions={
-            "learning_rate": 5e-4,
+            "learning_rate": Cooling(1e-3),
             "n_epochs": 8,
             "ent_coef": 0.0,  # A bonus would widen a Gaussian for ever.
             "persistence": 3.0,
-            "initial_termination": 0.1,
-            "fading": 0.25,
+            "initial_termination": 0.07,
+            # These three keep the options varied, and as long as exploring needs.
+            "termination_ent_coef": 0.5,
+            "option_ent_coef": 0.3,
+            "deliberation_cost": 0.0,
+            "fading": 0.5,
         },
+        large_images={"learning_rate": 5e-4},
     )
     n_epochs: Any
     FIXED = OptionAlgorithm.FIXED | {"influence"}
@@ -146,7 +153,7 @@ class OptionCritic(OptionAlgorithm):
         clip_range_vf: Any = None,
         normalize_advantage: bool = True,
         ent_coef: float | None = None,
-        termination_ent_coef: float = 0.1,
+        termination_ent_coef: float | None = None,
         option_ent_coef: float | None = None,
         usage_ent_coef: float | None = None,
         consistency_coef: float | None = None,
@@ -206,7 +213,7 @@ class OptionCritic(OptionAlgorithm):
     def _policy_settings(self) -> dict[str, Any]:
         return super()._policy_settings() | {"influence": self.influence}
 
-    def _defaults(self) -> dict[str, float]:
+    def _defaults(self) -> dict[str, Any]:
         leanings_stay = self.persistence == 0 or self.option_inputs is not None
         return super()._defaults() | ({"fading": 0.0} if leanings_stay else {})
 
@@ -255,9 +262,12 @@ class OptionCritic(OptionAlgorithm):
             self._fade(steps=int(rollout.real.sum()))
 
     def _fade(self, *, steps: int) -> None:
-        """Halve the options' differences fading · (R²)² times in 1000 steps."""
+        """Halve the options' differences fading · (R²)² times in 1000 steps.
+
+        R² counts the errors of recent rollouts too, so a rare reward keeps it low between finds.
+        """
         if self.fading and self._halvings < self.MOST_HALVINGS:
-            halvings = self.fading * steps / 1000 * max(float(self._explained_variance), 0) ** 2
+            halvings = self.fading * steps / 1000 * max(float(self._lasting_fit), 0) ** 2
             self.policy.network.merge_policies(keep=0.5**halvings)
             self._halvings += halvings
 
@@ -286,6 +296,7 @@ class OptionCritic(OptionAlgorithm):
         seen.follow_values(errors)
         self._explained_variance = seen.explained_variance(errors)
         network.advantage_scale.update(seen.real(errors))
+        self._lasting_fit = seen.explained_variance(errors, unexplained=spread.square())
         unit: Tensor | float = 1.0
         baseline: Tensor | float = 0.0
         if self.normalize_advantage and rollout.real.sum() > 1:
@@ -318,7 +329,7 @@ class OptionCritic(OptionAlgorithm):
                 yield minibatch
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_cost", "_explained_variance"]
+        return [*super()._excluded_save_params(), "_cost", "_explained_variance", "_lasting_fit"]
 
     def dump_logs(self) -> None:
         if "_cost" in vars(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_options.agents import A2OC, OptionCritic
@@ -132,21 +134,32 @@ def _stock_like(ours: OptionCritic, agent: str, policy: str, **shared: Any) -> A
     return RecurrentPPO("MlpLstmPolicy", env, policy_kwargs={"lstm_hidden_size": 32}, **settings)
 
 
+class _Stages(BaseCallback):
+    """Notes the steps and episodes so far at the end of each of `POINTS` equal stages."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__()
+        self.stage, self.marks = steps / POINTS, [(0, 0)]
+
+    def _on_step(self) -> bool:
+        while len(self.marks) <= min(self.num_timesteps / self.stage + 1e-9, POINTS):
+            self.marks.append((self.num_timesteps, len(self.model.ep_info_buffer or ())))
+        return True
+
+
 def learning_curve(model: Any, steps: int, *, goals: bool) -> list[float]:
     """Train, and return the training episodes' mean return, or goals in 1000 steps, in each stage.
 
     A stage in which no episode ends repeats the last figure, or at the start takes the next.
     """
-    curve, first = [], model.num_timesteps
-    for stage in range(1, POINTS + 1):
-        before, seen = model.num_timesteps, len(model.ep_info_buffer or ())
-        due = first + math.ceil(SHARE_OF_STEPS * steps * stage / POINTS)
-        model.learn(max(due - before, 0), log_interval=10**9, reset_num_timesteps=False)
-        returns = [episode["r"] for episode in list(model.ep_info_buffer)[seen:]]
+    stages = _Stages(steps := math.ceil(SHARE_OF_STEPS * steps))
+    model.learn(steps, stages, log_interval=10**9)
+    returns, curve = [episode["r"] for episode in model.ep_info_buffer], []
+    for (began, first), (ended, last) in itertools.pairwise(stages.marks):
         if goals:
-            curve.append(1000 * sum(returns) / max(model.num_timesteps - before, 1))
+            curve.append(1000 * sum(returns[first:last]) / max(ended - began, 1))
         else:
-            curve.append(float(np.mean(returns)) if returns else math.nan)
+            curve.append(float(np.mean(returns[first:last])) if last > first else math.nan)
     known = [x for x in curve if not math.isnan(x)] or [0.0]
     for i, figure in enumerate(curve):
         curve[i] = figure if not math.isnan(figure) else curve[i - 1] if i else known[0]
