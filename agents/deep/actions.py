@@ -84,7 +84,7 @@ class Softmax(Actions):
 def _softmax_terms(logits: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     log_p = logits.log_softmax(-1)
     taken = log_p.gather(-1, index.expand(*log_p.shape[:-1], 1)).squeeze(-1)
-    return taken, -(log_p.exp() * log_p).sum(-1)
+    return taken, (log_p.exp() * -log_p.detach()).sum(-1)  # The gradient is exact, as Σ ∇p = 0.
 
 
 class Softmaxes(Actions):

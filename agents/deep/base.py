@@ -239,7 +239,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
             "termination_loss": losses.termination_loss(beta, batch),
         }
         if (weight := self._policy_entropy_weight()) is not None:
-            terms["entropy_loss"] = entropy.sum() * (-weight / len(entropy))
+            terms["entropy_loss"] = losses.entropy_loss(entropy, weight=weight)
         if weight := self.termination_ent_coef:
             terms["termination_entropy_loss"] = losses.termination_entropy_loss(
                 logit, beta, batch, weight=weight, prior=self.initial_termination

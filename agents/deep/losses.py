@@ -3,6 +3,8 @@
 A step began in the state s, which the option `last_option` arrived in. The option o, the same one
 or a new one, then took the action a. The first three terms are those of the option-critic gradient
 (Theorem 5.2 of Bacon, 2018); a bar marks what is fixed while the network changes.
+
+An entropy -Σ p log p is differentiated with log p held fixed. That is exact, since Σ ∇p = 0.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -115,21 +118,26 @@ class Replay(NamedTuple):
     standard_q: Tensor | None = None
 
 
-def surrogate(change: Tensor, *, advantage: Tensor, reach: Tensor | None) -> Tensor:
-    """-min(change Ā, reach |Ā|), as a mean over the steps and a sum over any further axis.
+def surrogate(
+    probability: Tensor, *, old: Tensor | None, advantage: Tensor, reach: Tensor | None
+) -> Tensor:
+    """-min(p Ā, p̄ Ā + reach |Ā|), as a mean over the steps and a sum over any further axis.
 
-    A probability earns its advantage for each bit that it changes, until it has moved by `reach`.
-    For the change ρ - 1 of a ratio and the reach ε, this is PPO's clipped loss, up to a constant.
+    A probability p earns its advantage until it has moved from its `old` value p̄ by `reach`. For
+    a ratio of probabilities, whose p̄ is 1 (None), and the reach ε, this is PPO's clipped loss.
     """
-    weight = advantage / -len(advantage)
-    loss = change * weight
-    return (loss if reach is None else loss.clamp(min=-(reach * weight.abs()))).sum()
+    weight = advantage / -advantage.shape[0]
+    loss = probability * weight
+    if reach is not None:
+        before = weight if old is None else old * weight
+        loss = loss.clamp(min=torch.addcmul(before, reach, weight.abs(), value=-1))
+    return loss.sum()
 
 
 def policy_loss(log_prob: Tensor, batch: Batch) -> Tensor:
     """-π(a | s, o) / π̄(a | s, o) Ā(s, o, a), whose gradient is -∇ log π Ā at the start."""
-    change = (log_prob - batch.old_log_prob).expm1()
-    return surrogate(change, advantage=batch.advantage, reach=batch.clip_range)
+    ratio = (log_prob - batch.old_log_prob).exp()
+    return surrogate(ratio, old=None, advantage=batch.advantage, reach=batch.clip_range)
 
 
 def termination_loss(beta: Tensor, batch: Batch) -> Tensor:
@@ -140,14 +148,14 @@ def termination_loss(beta: Tensor, batch: Batch) -> Tensor:
     advantage, old, reach = batch.ending_advantage, batch.old_beta, batch.clip_range
     if reach is not None:
         reach = reach * (old - advantage.signbit().float()).abs()
-    return surrogate(beta - old, advantage=advantage, reach=reach)
+    return surrogate(beta, old=old, advantage=advantage, reach=reach)
 
 
 def option_loss(mu: Tensor, batch: Batch) -> Tensor:
     """-β̄(s, last option) Σ_o μ(o | s) (Q̄(s, o) - V̄(s)): choices count where options end."""
     advantage = batch.old_beta.unsqueeze(1) * batch.option_advantage
     reach = None if batch.clip_range is None else batch.clip_range * batch.old_mu
-    return surrogate(mu - batch.old_mu, advantage=advantage, reach=reach)
+    return surrogate(mu, old=batch.old_mu, advantage=advantage, reach=reach)
 
 
 def value_loss(heads: Heads, batch: Batch, *, weight: float = 1.0) -> Tensor:
@@ -165,6 +173,11 @@ def replay_loss(replay: Replay) -> Tensor:
     return functional.smooth_l1_loss(replay.standard_q, replay.target)
 
 
+def entropy_loss(entropy: Tensor, *, weight: Tensor | float) -> Tensor:
+    """-weight H(π(· | s, o))."""
+    return entropy @ (torch.full_like(entropy, -1 / entropy.shape[0]) * weight)
+
+
 def termination_entropy_loss(
     logit: Tensor, beta: Tensor, batch: Batch, *, weight: float, prior: float
 ) -> Tensor:
@@ -172,14 +185,15 @@ def termination_entropy_loss(
 
     For a prior of ½ that is -weight H(β), where H(β) = log(1 + e^logit) - β logit.
     """
+    logit, weights = logit.detach(), batch.arrived * (weight / beta.shape[0])
     lead = logit if prior == 0.5 else logit - math.log(prior / (1 - prior))
-    entropy = functional.softplus(logit) - beta * lead
-    return entropy @ (batch.arrived * (-weight / len(beta)))
+    return beta @ (weights * lead) - functional.softplus(logit) @ weights
 
 
-def option_entropy_loss(mu: Tensor, log_mu: Tensor, batch: Batch, *, weight: float) -> Tensor:
+def option_entropy_loss(mu: Tensor, logits: Tensor, batch: Batch, *, weight: float) -> Tensor:
     """-weight β̄(s, last option) H(μ(· | s))."""
-    return (mu * log_mu).sum(1) @ (batch.old_beta * (weight / len(mu)))
+    weights = batch.old_beta.unsqueeze(1) * (weight / mu.shape[0])
+    return (mu * (weights * logits.detach().log_softmax(1))).sum()
 
 
 def usage_loss(heads: Heads, batch: Batch) -> Tensor:
@@ -209,8 +223,9 @@ def _others_surrogate(heads: Heads, batch: Batch, advantage: Tensor | float) -> 
     """-Σ_o' w̄(o') π(a | s, o') / π̄(a | s, o') advantage(o'), clipped as in `policy_loss`."""
     assert batch.others is not None
     log_prob, _ = heads.actions.log_prob_and_entropy(heads.policy_rows, batch.action.unsqueeze(1))
-    change = (log_prob - batch.others.old_log_prob).clamp(max=20).expm1()
-    return surrogate(change, advantage=batch.others.weight * advantage, reach=batch.clip_range)
+    ratio = (log_prob - batch.others.old_log_prob).clamp(max=20).exp()
+    advantage = batch.others.weight * advantage
+    return surrogate(ratio, old=None, advantage=advantage, reach=batch.clip_range)
 
 
 def other_policies_loss(heads: Heads, batch: Batch) -> Tensor:

@@ -45,6 +45,7 @@ class OptionNetwork(nn.Module):
     """
 
     epsilon: Tensor
+    mixing: Tensor | None
 
     def __init__(
         self,
@@ -66,6 +67,11 @@ class OptionNetwork(nn.Module):
         self.actions, self.n_options, self.option_inputs = actions, n_options, option_inputs
         self.influence, self.greedy = influence, greedy
         self.sharing = sharing if n_options > 1 else 0.0
+        few = n_options <= 32
+        mixing = (
+            torch.eye(n_options).lerp(torch.tensor(1 / n_options), self.sharing) if few else None
+        )
+        self.register_buffer("mixing", mixing, persistent=False)
         self.register_buffer("epsilon", torch.zeros(()), persistent=False)
         self.log_std: nn.Parameter | None = None
         if isinstance(actions, Gaussian):
@@ -148,7 +154,11 @@ class OptionNetwork(nn.Module):
 
     def _shared(self, own: Tensor) -> Tensor:
         """Mix each option's outputs with the mean of all, so that each learns from all steps."""
-        return own.lerp(own.mean(1, keepdim=True), self.sharing) if self.sharing else own
+        if not self.sharing:
+            return own
+        if own.dim() == 2 and self.mixing is not None:  # The same, in one operation.
+            return own @ self.mixing
+        return own.lerp(own.mean(1, keepdim=True), self.sharing)
 
     def run_critic(self, observations: Any, features: Features | None) -> tuple[Tensor, Tensor]:
         """Return the standardised values, and the scores by which options are chosen.

@@ -226,13 +226,12 @@ class OptionCritic(OptionAlgorithm):
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         terms = super().loss_terms(heads, batch)
-        log_mu = heads.log_mu
-        mu = log_mu.exp()
+        mu = heads.mu
         terms["value_loss"] = losses.value_loss(heads, batch, weight=self.vf_coef)
         terms["option_loss"] = losses.option_loss(mu, batch)
         if weight := self.option_ent_coef:
             terms["option_entropy_loss"] = losses.option_entropy_loss(
-                mu, log_mu, batch, weight=weight
+                mu, heads.mu_logits, batch, weight=weight
             )
         if self.usage_ent_coef and not self.options_frozen:
             terms["usage_loss"] = self.usage_ent_coef * losses.usage_loss(heads, batch)

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from scipy.special import logit, softmax
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch.distributions import Bernoulli, Categorical, kl_divergence
 from torch.nn.utils import prune
 
 from gym_options import FiniteMDP, planning
@@ -112,11 +113,26 @@ def test_clipping_is_ppos():
 )
 def test_the_short_formulas_equal_torchs_distributions(space, width):
     torch.manual_seed(0)
-    actions, policy = actions_of(space), torch.randn(50, 3, width)
+    actions, policy = actions_of(space), torch.randn(50, 3, width, requires_grad=True)
     drawn = (distribution := actions.distribution(policy)).sample()
     log_prob, entropy = actions.log_prob_and_entropy(policy, drawn.reshape(50, 3, -1))
     torch.testing.assert_close(log_prob, distribution.log_prob(drawn))
     torch.testing.assert_close(entropy, distribution.entropy())
+    slopes = [torch.autograd.grad(x.sum(), policy)[0] for x in (entropy, distribution.entropy())]
+    torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize("prior", [0.5, 0.1])
+def test_the_entropy_terms_equal_torchs(prior):
+    torch.manual_seed(0)
+    logits, counts = torch.randn(50, 3, requires_grad=True), torch.rand(50)
+    batch, first = batch_of(arrived=counts, old_beta=counts), logits[:, 0]
+    ours = losses.termination_entropy_loss(first, first.sigmoid(), batch, weight=2, prior=prior)
+    ours = ours + losses.option_entropy_loss(logits.softmax(1), logits, batch, weight=3)
+    divergence = kl_divergence(Bernoulli(logits=first), Bernoulli(prior)) + np.log(1 - prior)
+    theirs = (counts * (2 * divergence - 3 * Categorical(logits=logits).entropy())).mean()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(x, logits)[0] for x in (ours, theirs)))
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(3, start=1), spaces.MultiDiscrete([2, 3])])
