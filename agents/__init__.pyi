@@ -4,6 +4,7 @@ from .deep.option_critic import OptionCritic as OptionCritic
 from .deep.policy import OptionCriticPolicy as OptionCriticPolicy
 from .deep.smdp_dqn import SMDPDQN as SMDPDQN
 from .deep.smdp_ppo import SMDPPPO as SMDPPPO
+from .deep.subtasks.dqn import SubtaskDQN as SubtaskDQN
 from .linear import LOEM as LOEM
 from .linear import SMDPLSTD as SMDPLSTD
 from .linear import SMDPTDC as SMDPTDC
