@@ -24,22 +24,21 @@ from gym_options.agents.deep.batches import each, take, to_numpy, to_tensor
 from gym_options.agents.deep.collecting import CallAndReturn
 from gym_options.agents.deep.encoders import is_bounded_vector, is_picture, is_vector
 from gym_options.agents.deep.heads import of_option
-from gym_options.agents.deep.normalization import unnormalized
 from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.settings import CHECKS, optional
 from gym_options.agents.deep.spaces import as_batch, parts_of
-from gym_options.agents.deep.subtasks import targets
+from gym_options.agents.deep.subtasks import losses
 from gym_options.agents.deep.subtasks.calls import checked_subtasks, differ
+from gym_options.agents.deep.subtasks.losses import Batch
 from gym_options.agents.deep.subtasks.network import Heads
 from gym_options.agents.deep.subtasks.options import SubtaskOptions
-from gym_options.agents.deep.subtasks.policy import SubtaskPolicy, option_tables, status_of
+from gym_options.agents.deep.subtasks.policy import SubtaskPolicy
 from gym_options.agents.deep.subtasks.replay import (
     DictSubtaskReplayBuffer,
     Runs,
     SubtaskReplayBuffer,
 )
-from gym_options.agents.deep.subtasks.targets import Batch
 from gym_options.agents.deep.transfer import sibling
 from gym_options.agents.deep.updates import Updater
 from gym_options.agents.inspection import Inspection
@@ -47,7 +46,7 @@ from gym_options.agents.option_inputs import OptionInputs
 
 STEPS_FOR_AN_UPDATE = 32
 OPTION_NOISE = 0.3
-"""In training, an option draws from a softmax whose temperature is this share of its values' spread."""
+"""In training, options draw from a softmax at this share of their values' deviation."""
 
 
 class SubtaskDQN(Replaying, CallAndReturn):
@@ -77,7 +76,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
         train_freq: steps of each env between updates. None makes that about 32 steps in all.
         gradient_steps: updates each time; -1 is one for each step taken, and None one for 32.
         exploration_fraction: the share of the first `learn` call over which ε falls. It starts to
-            fall once rewards differ or an episode terminates: before that, nothing can be exploited.
+            fall once rewards differ or an episode terminates; until then there is nothing to gain.
         exploration_initial_eps: ε, the share of random choices, at the start.
         exploration_final_eps: ε from then on.
         option_share: the share of the random choices that are options, and not actions.
@@ -129,7 +128,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
         n_steps: int = 8,
         trace_decay: float = 0.9,
         tau: float = 0.05,
-        gamma: float = 0.99,
+        gamma: float = 0.98,
         subtask_gamma: float | None = None,
         termination: float = 0.05,
         train_freq: Any = None,
@@ -254,7 +253,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
         return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater", "_followed"]
+        return [*super()._excluded_save_params(), "_updater", "_followed", "_raw"]
 
     # Acting.
 
@@ -280,9 +279,9 @@ class SubtaskDQN(Replaying, CallAndReturn):
         return self._decide
 
     def _decide(self, observations: Any, tensors: Any) -> tuple[NDArray[Any], OptionState]:
-        raw = observations if self._vec_normalize_env is None else self._last_original_obs
+        self._raw = observations if self._vec_normalize_env is None else self._last_original_obs
         subtask_q, state = self.policy.decide(
-            tensors, raw=raw, last_option=self._last_option, stream=self._stream
+            tensors, raw=self._raw, last_option=self._last_option, stream=self._stream
         )
         if (state.option < self.policy.n_subtasks).any():
             subtask_q = self._with_noise(subtask_q)
@@ -316,10 +315,8 @@ class SubtaskDQN(Replaying, CallAndReturn):
             ).any():
                 self._informed_at = self.lifetime_steps
 
-    @torch.no_grad()
     def _values(self, observations: Any, option: NDArray[np.int64], _: Any) -> Tensor:
-        raw = unnormalized(each(to_numpy, observations), self._vec_normalize_env)
-        q = to_tensor(np.asarray(self.inspect(raw).q), self.device)
+        q = to_tensor(np.asarray(self.policy.inspect(observations, raw=self._raw).q), self.device)
         return of_option(q, to_tensor(option, self.device)).unsqueeze(1)
 
     def _log_probs(self, observations: Any, option: NDArray[np.int64], rows: Any) -> Tensor:
@@ -358,18 +355,9 @@ class SubtaskDQN(Replaying, CallAndReturn):
             A tensor of one number for each name.
         """
         runs, n = batch.runs, len(batch.target)
-        terms = {
-            "controller_loss": targets.huber_loss(
-                heads.q[:n], target=batch.target, weight=batch.agrees, reach=5
-            )
-        }
+        terms = {"controller_loss": losses.controller_loss(heads.q[:n], batch)}
         if self._options_learn:
-            terms["subtask_loss"] = targets.huber_loss(
-                targets.of_action(heads.subtask_q, runs.steps.action),
-                target=batch.subtask_target,
-                weight=runs.real.unsqueeze(1),
-                reach=1,
-            )
+            terms["subtask_loss"] = losses.subtask_loss(heads.subtask_q[:n], batch)
             if (laplacian := self.policy.laplacian) is not None:
                 terms |= laplacian.loss_terms(
                     heads.f[:n], later_f=heads.f[runs.later_row], n_runs=runs.steps.n_envs
@@ -389,14 +377,13 @@ class SubtaskDQN(Replaying, CallAndReturn):
         """Fix the targets. Each value is the lesser of the network's and of its average's."""
         policy, n, scale = self.policy, len(runs.real), self.policy.network.value_scale
         slow = policy.averaged(runs.states, represent=False)
-        q, subtask_q = heads.q.minimum(slow.q), heads.subtask_q.minimum(slow.subtask_q)
-        if ONLINE:
-            subtask_q = heads.subtask_q.detach()
-        status = runs.status if len(policy.calls) else targets.discovered_status(subtask_q.amax(2))
+        q = policy.network.capped(heads.q.minimum(slow.q), slow.subtask_q)
+        subtask_q = heads.subtask_q.minimum(slow.subtask_q)
+        status = runs.status if len(policy.calls) else losses.discovered_status(subtask_q.amax(2))
         subtask_target = subtask_q[:n, :, 0]
         if self._options_learn:
             usual = 0.95 if len(policy.calls) else 0.9
-            subtask_target = targets.subtask_targets(
+            subtask_target = losses.subtask_targets(
                 runs,
                 widened=subtask_q,
                 rewards=self._subtask_rewards(runs, heads.f),
@@ -404,11 +391,11 @@ class SubtaskDQN(Replaying, CallAndReturn):
                 gamma=usual if self.subtask_gamma is None else self.subtask_gamma,
                 trace=self.trace_decay,
             )
-        beta, allowed = targets.with_actions(
+        beta, allowed = losses.with_actions(
             status, termination=self.termination, n_actions=subtask_q.shape[2]
         )
-        agrees = targets.agreement(runs, slow.subtask_q)
-        errors = agrees * targets.controller_errors(
+        agrees = losses.agreement(runs, slow.subtask_q)
+        errors = agrees * losses.controller_errors(
             runs.steps,
             widened=(values := scale(q)),
             beta=beta,
@@ -417,7 +404,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
             trace=self.trace_decay,
         )
         taken = of_option(errors, policy.n_subtasks + runs.steps.action)
-        value, _ = targets.best_choice(values[:n], allowed[:n])
+        value, _ = losses.best_choice(values[:n], allowed[:n])
         self._followed = {"targets": value[:, 0] + taken, "errors": taken}
         # The scale follows after the step, so it knows nothing yet of the very first reward.
         unit = scale.scale.maximum(taken.square().mean().sqrt())
@@ -532,7 +519,6 @@ class SubtaskDQN(Replaying, CallAndReturn):
         """A copy of the subtasks' options and then the actions, which take raw observations."""
         return SubtaskOptions(self.policy)
 
-    @torch.no_grad()
     def inspect(self, observations: Any) -> Inspection:
         """Return the values, terminations, chances of being chosen and policies of the choices.
 
@@ -543,20 +529,9 @@ class SubtaskDQN(Replaying, CallAndReturn):
             Arrays with a row for each observation, and a column for each subtask and then for each
             action.
         """
-        policy, network = self.policy, self.policy.averaged
-        heads = network(policy.obs_to_tensor(self._as_seen(observations))[0], represent=False)
-        raw = policy.obs_to_tensor(as_batch(observations, self.observation_space))[0]
-        status = status_of(
-            policy.calls, each(to_numpy, raw), subtask_q := to_numpy(heads.subtask_q)
-        )
-        tables = option_tables(subtask_q, status, termination=self.termination)
-        widened = network.value_scale(heads.q)
-        value, _ = targets.best_choice(widened, to_tensor(tables.initiation, self.device))
-        q = targets.narrowed(widened, value=value, widening=targets.CONTROLLER_WIDENING)
-        q, mu = to_numpy(q).astype(np.float64), policy.mu(to_numpy(heads.q), status.can_start)
-        return Inspection(
-            q=q, beta=tables.termination, mu=mu, policy=tables.policy, value=(mu * q).sum(axis=1)
-        )
+        seen, _ = self.policy.obs_to_tensor(self._as_seen(observations))
+        raw, _ = self.policy.obs_to_tensor(as_batch(observations, self.observation_space))
+        return self.policy.inspect(seen, raw=each(to_numpy, raw))
 
     @torch.no_grad()
     def representation(self, observations: Any) -> NDArray[np.float64]:
@@ -573,6 +548,3 @@ class SubtaskDQN(Replaying, CallAndReturn):
             raise ValueError("there is a representation only if subtasks is a number above 0")
         tensors, _ = self.policy.obs_to_tensor(self._as_seen(observations))
         return to_numpy(self.policy.averaged(tensors).f).astype(np.float64)
-
-
-ONLINE = False

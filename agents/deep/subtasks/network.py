@@ -23,7 +23,7 @@ class Heads(NamedTuple):
     Attributes:
         q: `[i, o + a]`, the controller's standardised value of each option and then of each action.
         subtask_q: `[i, o, a]`, each action's value for each subtask.
-        f: `[i, j]`, the Laplacian's eigenfunctions; it has no columns unless subtasks are discovered.
+        f: `[i, j]`, the Laplacian's eigenfunctions, if subtasks are discovered.
     """
 
     q: Tensor
@@ -87,6 +87,7 @@ class SubtaskNetwork(nn.Module):
         shape["hidden"] = [min(size, net_arch[-1]) for size in net_arch]
         self.representation = Layers(seen, outputs=n_functions, **shape)
         self.value_scale = ValueScale()
+        self.value_scale.scale.fill_(ValueScale.SMALLEST)
         # Until a reward is seen, all choices are then exactly alike.
         for layers in filter(len, (self.controller, self.options)):
             for parameter in layers[-1].parameters():
@@ -115,6 +116,16 @@ class SubtaskNetwork(nn.Module):
         shared = self.option_encoder is None
         q: Tensor = self.controller(features if shared else self.encoder(observations))
         return q
+
+    def capped(self, q: Tensor, subtask_q: Tensor) -> Tensor:
+        """Hold discovered options to Q(s, o) ≤ Q(s, π_o(s)), which true values obey.
+
+        Their policies keep changing with the representation, and their values would lag behind.
+        """
+        if not len(self.representation):
+            return q
+        options, actions = q.tensor_split([self.n_subtasks], dim=1)
+        return torch.cat([options.minimum(actions.gather(1, subtask_q.argmax(2))), actions], dim=1)
 
     def forward(self, observations: Any, *, represent: bool = True) -> Heads:
         subtask_q, features = self.run_options(self.cut(observations))

@@ -24,15 +24,16 @@ from gym_options._sampling import Stream, new_stream
 from gym_options._subtask import Subtask
 from gym_options.agents.deep import acting
 from gym_options.agents.deep.actions import Softmax
-from gym_options.agents.deep.batches import count, each, stack, to_numpy
+from gym_options.agents.deep.batches import count, each, stack, to_numpy, to_tensor
 from gym_options.agents.deep.encoders import Encoder, is_vector
 from gym_options.agents.deep.normalization import unnormalized
 from gym_options.agents.deep.policy import MAX_OCTAVES
 from gym_options.agents.deep.spaces import check_observations, layer_sizes, parts_of
+from gym_options.agents.deep.subtasks import losses
 from gym_options.agents.deep.subtasks.calls import Status, SubtaskCalls
 from gym_options.agents.deep.subtasks.laplacian import Laplacian
 from gym_options.agents.deep.subtasks.network import SubtaskNetwork
-from gym_options.agents.deep.subtasks.targets import discovered_status
+from gym_options.agents.inspection import Inspection
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.options import Tables
 
@@ -55,7 +56,7 @@ def greedy_actions(subtask_q: NDArray[Any]) -> NDArray[np.int64]:
 
 def status_of(calls: SubtaskCalls, raw: Any, subtask_q: NDArray[Any]) -> Status:
     """Ask the given subtasks about raw observations, or else the discovered options' values."""
-    return calls.status(raw) if len(calls) else discovered_status(subtask_q.max(2))
+    return calls.status(raw) if len(calls) else losses.discovered_status(subtask_q.max(2))
 
 
 class SubtaskPolicy(BasePolicy):
@@ -129,12 +130,11 @@ class SubtaskPolicy(BasePolicy):
         self.n_subtasks = len(listed) + discovered
         self.n_options = self.n_subtasks + actions.outputs
         shared = encoder(observation_space)
+        seen = observation_space if inputs is None else inputs.space
         apart = self.n_subtasks and (inputs is not None or shared.has_extractor)
         self.network = SubtaskNetwork(
             encoder=shared,
-            option_encoder=encoder((inputs and inputs.space) or observation_space)
-            if apart
-            else None,
+            option_encoder=encoder(seen) if apart else None,
             option_inputs=inputs if apart else None,
             actions=actions,
             n_subtasks=self.n_subtasks,
@@ -237,7 +237,8 @@ class SubtaskPolicy(BasePolicy):
         logits = np.where(done, np.float32(np.inf), np.float32(logit))
         if acting.terminate(logits, option, survival, stream, deterministic, switched):
             with torch.inference_mode():
-                scores = to_numpy(network.run_controller(observations, features))
+                q = network.run_controller(observations, features)
+                scores = to_numpy(network.capped(q, values))
             allowed = np.ones(scores.shape, dtype=bool)
             allowed[:, : self.n_subtasks] = can_start
             if not deterministic:
@@ -247,6 +248,22 @@ class SubtaskPolicy(BasePolicy):
                 scores, allowed, acting.LEARNED, switched, stream, deterministic, scratch, option
             )
         return subtask_q, OptionState(option, switched, survival)
+
+    @torch.no_grad()
+    def inspect(self, observations: Any, *, raw: Any) -> Inspection:
+        """Return what `SubtaskDQN.inspect` does, for a batch that is given as to `decide`."""
+        network = self.averaged
+        heads = network(observations, represent=False)
+        status = status_of(self.calls, raw, subtask_q := to_numpy(heads.subtask_q))
+        tables = option_tables(subtask_q, status, termination=self.termination)
+        widened = network.capped(heads.q, heads.subtask_q)
+        value, _ = losses.best_choice(widened, to_tensor(tables.initiation, self.device))
+        standard = losses.narrowed(widened, value=value, widening=losses.CONTROLLER_WIDENING)
+        q = to_numpy(network.value_scale(standard)).astype(np.float64)
+        mu = self.mu(to_numpy(widened), status.can_start)
+        return Inspection(
+            q=q, beta=tables.termination, mu=mu, policy=tables.policy, value=(mu * q).sum(axis=1)
+        )
 
     def actions_of(self, subtask_q: NDArray[Any], option: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the action, counted from 0, that each env's choice takes."""

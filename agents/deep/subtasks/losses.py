@@ -105,8 +105,8 @@ def controller_errors(
 ) -> Tensor:
     """Intra-option Q-learning with traces, as `[t, o + a]`: the return less Q(s, o).
 
-    δ = r + γ [(1 - β) Q(s', o) + β V(s')] - Q(s, o), summed along the run for as long as the actions
-    are those of the option, and then of the best choices. An option of k steps so gets γ^k.
+    δ = r + γ [(1 - β) Q(s', o) + β V(s')] - Q(s, o), summed along the run for as long as the
+    actions are those of the option, and then of the best choices. An option of k steps so gets γ^k.
     """
     value, best = best_choice(widened, allowed)
     q = narrowed(widened, value=value, widening=CONTROLLER_WIDENING)
@@ -117,7 +117,18 @@ def controller_errors(
     )
 
 
-def huber_loss(values: Tensor, *, target: Tensor, weight: Tensor, reach: float) -> Tensor:
-    """Σ_o w (Q̃ - target)² / 2, linear for errors past `reach`, as a mean over the steps."""
-    losses = functional.huber_loss(values, target, reduction="none", delta=reach)
-    return (weight * losses).sum() / len(losses)
+def subtask_loss(subtask_q: Tensor, batch: Batch) -> Tensor:
+    """Σ_o Huber(Q̃_o(s, a) - target), as a mean over the steps."""
+    taken = of_action(subtask_q, batch.runs.steps.action)
+    losses = functional.smooth_l1_loss(taken, batch.subtask_target, reduction="none")
+    return (losses.sum(1) * batch.runs.real).mean()
+
+
+def controller_loss(q: Tensor, batch: Batch) -> Tensor:
+    """Huber(Q̃(s, a) - target), plus its mean over the options, with 0 for those that differ from a.
+
+    The options together weigh as much as the action, since their targets move as they learn.
+    """
+    losses = batch.agrees * functional.smooth_l1_loss(q, batch.target, reduction="none")
+    n = batch.subtask_target.shape[1]
+    return (losses[:, n:].sum(1) + losses[:, :n].sum(1) / max(n, 1)).mean()
