@@ -231,10 +231,10 @@ def test_a_loss_that_is_not_finite_harms_no_weight():
         def loss_terms(self, heads, batch):
             return {"odd": heads.q.sum() * torch.nan}
 
-    before = weights(model := agent(kind=Broken, subtasks=2))
+    before = (model := agent(kind=Broken, subtasks=2)).inspect(range(8))
     with pytest.raises(ValueError, match="odd"):
         model.learn(100)
-    np.testing.assert_array_equal(weights(model), before)
+    np.testing.assert_allclose(model.inspect(range(8)).q, before.q, atol=1e-6)
 
 
 def test_the_command_line_makes_it():

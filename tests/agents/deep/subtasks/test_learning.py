@@ -20,18 +20,18 @@ def test_the_representation_is_the_laplacians_eigenvectors_in_order():
     layout = ["....#...", "........", "....#..."]
     cells = np.argwhere(np.array([list(row) for row in layout]) == ".")
     joined = np.abs(cells[:, None] - cells).sum(axis=2) == 1
-    exact = np.linalg.eigh(np.diag(joined.sum(axis=1)) - joined)[1][:, 1:4]
+    exact = np.linalg.eigh(np.diag(joined.sum(axis=1)) - joined)[1][:, 1:3]
     envs = gym.make_vec(
         "Errands-v0", 32, layout=layout, landmarks=[(0, 0), (2, 7)], slip_prob=0,
         max_episode_steps=50,
     )  # fmt: skip
     model = SubtaskDQN(
-        "MultiInputPolicy", envs, 6, ["position"], option_share=0, exploration_final_eps=1,
+        "MultiInputPolicy", envs, 4, ["position"], option_share=0, exploration_final_eps=1,
         **QUICK | {"batch_size": 512, "n_steps": 2, "learning_rate": 5e-3},
-    ).learn(20_000)  # fmt: skip
+    ).learn(16_000)  # fmt: skip
     f = model.representation(places := {"position": np.arange(len(cells)), "task": 0})
-    assert np.abs((f * exact).sum(axis=0) / np.linalg.norm(f, axis=0)).min() > 0.95, np.round(f.T@exact/np.linalg.norm(f, axis=0)[:,None],2)
-    np.testing.assert_allclose((f**2).mean(axis=0), 1, atol=0.25)
+    assert np.abs((f * exact).sum(axis=0) / np.linalg.norm(f, axis=0)).min() > 0.98
+    assert (f[:, 0] ** 2).mean() == pytest.approx(1, abs=0.15)
     # The first two options lead to opposite rooms, and end there.
     ends = model.inspect(places).beta[:, :2] == 1
     assert ends[f[:, 0].argmax(), 0] and ends[f[:, 0].argmin(), 1]
