@@ -27,10 +27,12 @@ from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Subtask
 
-OURS, FEW_RUNS = "SubtaskDQN", 3
+OURS = "SubtaskDQN"
+MOST_RUNS = {"one option": 2, "no options": 2}
+"""Other baselines, and the 36 rooms, have at most 3."""
 N_ENVS, STAGE, EPISODES = 16, 10_000, 48
 FIRST_GOAL_STEPS, MOST_OVER_OPTIMUM, LEAST_RETURN = 100_000, 1.5, 0.8
-BONUS = {"DQN, count bonus": 0.1, "no options, count bonus": 0.1}
+BONUS = {"DQN, count bonus": 0.01, "no options, count bonus": 0.1}
 """Each step is replayed with this much over the root of its cell's visits so far."""
 
 
@@ -44,8 +46,8 @@ class Task(NamedTuple):
 
 TASKS = {
     "16 rooms": Task(4, 300_000, [*BONUS, "one option", "no options"]),
-    "36 rooms": Task(6, 300_000, ["no options, count bonus"]),
     "DoorKey-8x8": Task(0, 500_000, ["PPO", "DQN", "no options"]),
+    "36 rooms": Task(6, 300_000, ["DQN, count bonus"]),
 }
 
 
@@ -178,7 +180,7 @@ def run(study: Study) -> Table:
             main = agent == OURS and task != "36 rooms"
             result.runs |= study.sweep(
                 f"SubtaskDQN, {task}/{agent}", {agent: Trial}, "GridWorld-v0",
-                runs=study.runs if main else min(study.runs, FEW_RUNS),
+                runs=study.runs if main else min(study.runs, MOST_RUNS.get(agent, 3)),
                 settings={"task": task, "agent": agent}, train=Trial.train,
             ).runs  # fmt: skip
     _draw(study, results)
