@@ -234,6 +234,8 @@ def make_agent(kind: Any, env: Any, seed: int | None, settings: dict[str, Any]) 
     }
     if "options" in needed or "options" in settings:
         settings["options"] = given_options(settings.get("options"), env)
+    if isinstance(settings.get("subtasks"), str):
+        settings["subtasks"] = _imported("subtasks", settings["subtasks"])
     if "features" in needed and "features" not in settings:
         settings["features"] = default_features(env)
     arguments: list[Any] = [env]

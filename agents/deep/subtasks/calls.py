@@ -92,7 +92,7 @@ class SubtaskCalls:
             rows = np.flatnonzero(differ(seen, self._last[0])).tolist()
             status = Status(*map(np.copy, self._last[1]))
         else:
-            rows, status = range(shape[0]), Status(*np.empty((2, *shape), dtype=bool))
+            rows, status = [*range(shape[0])], Status(*np.empty((2, *shape), dtype=bool))
         for i in rows:
             one = take(seen, i)
             for o, subtask in enumerate(self.subtasks):

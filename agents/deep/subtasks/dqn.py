@@ -92,6 +92,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
 
     Attributes:
         n_options: the controller's choices: the subtasks' options and the actions.
+        option_names: one for each choice.
         times_achieved: how many training steps have made each given subtask done.
     """
 
@@ -194,8 +195,8 @@ class SubtaskDQN(Replaying, CallAndReturn):
 
     def _setup_model(self) -> None:
         self._begin_setup()
-        if own := self.policy_kwargs.keys() & {"subtasks", "option_inputs", "fourier_octaves"}:
-            raise ValueError(f"give {min(own)} to SubtaskDQN itself, and not in policy_kwargs")
+        if own := self.policy_kwargs.keys() & (self.FIXED | {"transposed"}):
+            raise ValueError(f"policy_kwargs cannot hold {min(own)}, which the agent sets")
         if self.fourier_octaves is None:
             self.fourier_octaves = 5 if self._options_see_a_position() else 0
         self._setup_lr_schedule()
@@ -209,7 +210,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
             fourier_octaves=self.fourier_octaves,
             **{"convolve": self.convolves} | self.policy_kwargs,
         ).to(self.device)
-        self.n_options = self.policy.n_options
+        self.n_options, self.option_names = self.policy.n_options, self.policy.names
         keyed = isinstance(self.observation_space, spaces.Dict)
         self.replay_buffer_class = DictSubtaskReplayBuffer if keyed else SubtaskReplayBuffer
         self.times_achieved: NDArray[np.int64]

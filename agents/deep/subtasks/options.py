@@ -31,11 +31,8 @@ class SubtaskOptions(MarkovOptions):
     def __init__(self, policy: SubtaskPolicy) -> None:
         self.network, self.calls = copy.deepcopy(policy.averaged).cpu(), copy.copy(policy.calls)
         self.standardisations = standardisations(policy.normalizer)
-        self.termination, space = policy.termination, self.network.actions.space
-        self.first_action = int(space.start)
-        given = [x.name or f"subtask {o}" for o, x in enumerate(self.calls.subtasks)]
-        found = [f"{('up', 'down')[o % 2]} f{o // 2 + 1}" for o in range(policy.n_subtasks)]
-        self.names = (given or found) + [f"action {space.start + a}" for a in range(space.n)]
+        self.termination, self.names = policy.termination, list(policy.names)
+        self.first_action = int(self.network.actions.space.start)
 
     def __len__(self) -> int:
         return len(self.names)

@@ -73,10 +73,11 @@ class SubtaskPolicy(BasePolicy):
             unless you bring a features extractor.
         features_extractor_class, features_extractor_kwargs: an extractor of your own, as in SB3.
         normalize_images: divide uint8 images by 255.
+        transposed: whether SB3 has moved the images' channels; the agent sets it.
         optimizer_class, optimizer_kwargs: the optimiser, as in SB3.
 
     Attributes:
-        n_options: the controller's choices: the subtasks' options, and then the actions.
+        names: those of the controller's `n_options` choices: the subtasks, and then the actions.
         epsilon, option_share, termination, normalizer: the agent keeps these up to date.
     """
 
@@ -95,6 +96,7 @@ class SubtaskPolicy(BasePolicy):
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
         normalize_images: bool = True,
+        transposed: bool = False,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
@@ -127,15 +129,21 @@ class SubtaskPolicy(BasePolicy):
 
         listed, discovered = ((), subtasks) if isinstance(subtasks, int) else (subtasks, 0)
         self.calls = SubtaskCalls(listed, observation_space, inputs)
+        self.calls.transposed = transposed
         self.n_subtasks = len(listed) + discovered
-        self.n_options = self.n_subtasks + actions.outputs
+        self.names = [
+            *(subtask.name or f"subtask {o}" for o, subtask in enumerate(listed)),
+            *(f"{('up', 'down')[o % 2]} f{o // 2 + 1}" for o in range(discovered)),
+            *(f"action {actions.space.start + a}" for a in range(actions.outputs)),
+        ]
+        self.n_options = len(self.names)
         shared = encoder(observation_space)
         seen = observation_space if inputs is None else inputs.space
-        apart = self.n_subtasks and (inputs is not None or shared.has_extractor)
+        apart = inputs is not None or (self.n_subtasks and shared.has_extractor)
         self.network = SubtaskNetwork(
             encoder=shared,
             option_encoder=encoder(seen) if apart else None,
-            option_inputs=inputs if apart else None,
+            option_inputs=inputs,
             actions=actions,
             n_subtasks=self.n_subtasks,
             n_functions=(n_functions := -(-discovered // 2)),
@@ -155,7 +163,7 @@ class SubtaskPolicy(BasePolicy):
         self.stream = new_stream(int(torch.randint(2**62, ())))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return self._given
+        return self._given | {"transposed": self.calls.transposed}
 
     def seed_predict(self, seed: int) -> None:
         """Seed the choices of `predict`."""

@@ -72,7 +72,9 @@ class SubtaskReplayBuffer(OptionReplayBuffer):
     def refill(self, other: ReplayBuffer) -> None:
         super().refill(other)
         self._first_successes = {}
+        real, self.real = self.real, np.zeros_like(self.real)
         for row in range(self.size()):
+            self.real[row] = real[row]
             self._label(row)
 
     def _label(self, row: int) -> None:

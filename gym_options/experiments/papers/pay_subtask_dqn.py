@@ -142,7 +142,8 @@ class Trial:
 
     def train(self) -> dict[str, Any]:
         """Learn until the target is met, by a stage's episodes and then by fresh ones."""
-        model, curve, seen = self._model(), [], 0
+        model, seen = self._model(), 0
+        curve: list[float] = []
         first_goal = solved = final = math.inf
         if self.task.across:
             self._fewest, self._visits = self._fewest_steps(), np.zeros(len(self._layout()) ** 2)

@@ -14,6 +14,7 @@ from gym_options.agents import SubtaskDQN
 from gym_options.experiments import catalog, run_episode, score
 from gym_options.options import Subtask, primitive_options
 from gym_options.wrappers import SMDPWrapper
+from tests import helpers
 from tests.helpers import Constant, room
 
 pytestmark = pytest.mark.filterwarnings("ignore:never achieved")
@@ -53,15 +54,15 @@ def test_predict_follows_what_inspect_and_options_say(subtasks):
 
 @both_kinds
 def test_it_is_scored_played_and_wrapped(subtasks):
-    model, env = agent(subtasks=subtasks).learn(100), room(max_episode_steps=20)
-    result = score(model, env, 3, seed=0, single_options=True)
+    model, env = agent(subtasks=subtasks, exploration_final_eps=1), room(max_episode_steps=20)
+    result = score(model.learn(100), env, 3, seed=0, single_options=True)
     assert len(result.usage) == len(result.single_option_returns) == len(model.options)
     assert 0 < result.diversity <= 1
     first, again = (run_episode(model, env, seed=1) for _ in range(2))
     assert first.switches[0] and first.options.tolist() == again.options.tolist()
     (wrapped := SMDPWrapper(env, model.options)).reset(seed=0, options={"start": (1, 2)})
     assert wrapped.step(wrapped.action_masks().argmax())[4]["duration"] >= 1
-    assert model.options[1].name == ("down f1" if subtasks == 3 else "second")
+    assert model.options[1].name == result.names[1] == ("down f1" if subtasks == 3 else "second")
 
 
 @both_kinds
@@ -237,6 +238,8 @@ def test_a_loss_that_is_not_finite_harms_no_weight():
     np.testing.assert_allclose(model.inspect(range(8)).q, before.q, atol=1e-6)
 
 
-def test_the_command_line_makes_it():
-    model = catalog.make_agent(catalog.agent_class("subtask-dqn"), room(), 0, {"subtasks": 2})
-    assert len(model.options) == 6
+def test_the_command_line_makes_it(monkeypatch):
+    monkeypatch.setattr(helpers, "CORNERS", CORNERS, raising=False)
+    for subtasks in 2, "tests.helpers:CORNERS":
+        kind = catalog.agent_class("subtask-dqn")
+        assert len(catalog.make_agent(kind, room(), 0, {"subtasks": subtasks}).options) == 6
