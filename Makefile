@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install setup demo lint test test-bounds test-oldest peers benchmarks
+.PHONY: install setup demo lint docs test test-bounds test-oldest peers benchmarks
 
 PIP := -m pip install --quiet --constraint
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -29,7 +29,12 @@ lint: setup
 	$(BIN)/mypy -p gym_options
 	$(BIN)/lint-imports
 
-test: lint
+# The manual and the reference, in site/. Any warning, such as a broken link, fails it.
+docs: setup
+	rm -rf docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs site
+
+test: lint docs
 	$(BIN)/python $(PYTEST)
 
 test-bounds: setup

@@ -147,11 +147,26 @@ class RandomPolicy:
     """Base class of a stochastic option policy that draws from the seeded stream of its runner."""
 
     def sample(self, observation: Any, uniform: Callable[[], float]) -> Any:
-        """Draw an action; `uniform()` draws from [0, 1)."""
+        """Draw an action.
+
+        Args:
+            observation: what the option sees.
+            uniform: each call draws a number from [0, 1).
+
+        Returns:
+            The action.
+        """
         raise NotImplementedError
 
     def probabilities(self, observation: Any) -> NDArray[np.float64]:
-        """Return the probability of each discrete action."""
+        """Say how likely each Discrete action is.
+
+        Args:
+            observation: what the option sees.
+
+        Returns:
+            A probability for each action.
+        """
         raise NotImplementedError
 
     def __call__(self, observation: Any) -> Any:
@@ -159,7 +174,13 @@ class RandomPolicy:
 
 
 class Tables(NamedTuple):
-    """`policy[i, o, a]`, `termination[i, o]` and `initiation[i, o]`, for states or observations."""
+    """Some options at some states or observations, which `i` counts.
+
+    Args:
+        policy: `[i, o, a]`, the probability of each action.
+        termination: `[i, o]`, the probability of ending on arrival.
+        initiation: `[i, o]`, whether the option may start.
+    """
 
     policy: NDArray[np.float64]
     termination: NDArray[np.float64]
@@ -167,7 +188,14 @@ class Tables(NamedTuple):
 
 
 def as_list(options: Iterable[Option]) -> list[Option]:
-    """Check for a non-empty collection of options."""
+    """Check for a non-empty collection of options.
+
+    Args:
+        options: any iterable of `Option`.
+
+    Returns:
+        The options, as a list.
+    """
     listed = list(options) if isinstance(options, Iterable) else []
     if not listed or not all(isinstance(option, Option) for option in listed):
         raise ValueError(f"options must be a non-empty sequence of Option, got {options!r}")

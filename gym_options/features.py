@@ -59,19 +59,34 @@ class Features:
     """The length of an observation that is a vector."""
 
     def prepare(self, observation: Any) -> Any:
-        """Check an observation, and return it as the kernels take it."""
+        """Check an observation.
+
+        Args:
+            observation: a single one.
+
+        Returns:
+            The observation as the kernels take it.
+        """
         x = np.array(observation, dtype=np.float64).reshape(-1)
         if len(x) != self.input_size or not math.isfinite(sum(x.tolist())):
             raise ValueError(f"features need {self.input_size} finite numbers, got {observation!r}")
         return x
 
     def check_fits(self, space: gym.Space[Any]) -> None:
-        """Raise unless these features take the observations of `space`."""
+        """Raise a ValueError unless these features take an env's observations.
+
+        Args:
+            space: its observation space.
+        """
         if not isinstance(space, gym.spaces.Box) or space.low.size != self.input_size:
             raise ValueError(f"features take {self.input_size} numbers, but env observes {space}")
 
     def active(self, observation: Any) -> tuple[Ints, Floats]:
-        """Return the indices and values of the non-zero features."""
+        """Return the indices and values of the non-zero features.
+
+        Args:
+            observation: a single one.
+        """
         indices, values = np.empty(self.room, dtype=np.int64), np.empty(self.room)
         count = encode_one(self.spec, self.prepare(observation), indices, values)
         return indices[:count], values[:count]
@@ -84,7 +99,12 @@ class Features:
 
 
 class TableFeatures(Features):
-    """`table[s, k]` for the states `first_state`, `first_state + 1`, ..."""
+    """Any features of numbered states.
+
+    Args:
+        table: `[s, k]`, the features of each state.
+        first_state: the state of the first row.
+    """
 
     n_states: int = check.set_once()
 
@@ -120,7 +140,12 @@ class TableFeatures(Features):
 
 
 class OneHot(TableFeatures):
-    """One feature for each of `n` states; `n` may also be a Discrete space."""
+    """One feature for each state.
+
+    Args:
+        n: the number of states, or their Discrete space.
+        first_state: the lowest state.
+    """
 
     def __init__(self, n: int | gym.spaces.Discrete[Any], first_state: int = 0) -> None:
         if isinstance(n, gym.spaces.Discrete):
@@ -147,9 +172,19 @@ def _each_axis(name: str, value: Any, n_axes: int, low: float) -> Floats:
 
 
 class TileCoding(Features):
-    """`n_tilings` offset grids of `tiles` tiles an axis, over a Box space or `low` to `high`.
+    """Offset grids over a range, with a feature for each tile.
 
     Observations outside the range count as its edge.
+
+    Args:
+        low, high: the range; or a Box space as `low`.
+        tiles: how many along an axis; one number, or one for each axis.
+        n_tilings: how many grids, and so how many features are 1 at a time.
+
+    Example:
+        >>> features = TileCoding([0, 0], [1, 1], tiles=4, n_tilings=2)
+        >>> features.n_features, int(features([0.3, 0.6]).sum())
+        (50, 2)
     """
 
     def __init__(self, low: Any, high: Any = None, tiles: Any = 8, n_tilings: int = 8) -> None:
@@ -170,8 +205,10 @@ class RBF(Features):
 
     Args:
         low, high: the range, or a Box space. Each axis has a centre in the middle of each of
-            `centres` equal parts.
+            some equal parts.
+        centres: how many parts; one number, or one for each axis.
         variance: by default the squared spacing.
+        threshold: lower values count as zero, which keeps the features sparse.
         periodic: axes that wrap around. Their first centre is at `low`.
         passthrough: this many further entries of the observation are the first features.
     """
@@ -215,6 +252,12 @@ def robot_features(width: int = 10, height: int = 10) -> RBF:
     """Return the features of Kumar and Precup for `ColoredRooms-v0`: 1204 on its own floor.
 
     They are the 4 colour bits, then a bump for each unit of floor and each 30 degrees.
+
+    Args:
+        width, height: the floor's size in cells.
+
+    Returns:
+        The features.
     """
     variance = [1.2, 1.2, 30 * math.radians(1) ** 2]
     features = RBF(

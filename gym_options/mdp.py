@@ -28,6 +28,20 @@ class FiniteMDP:
     if `terminated[k]`. A successor may repeat within a row. All arrays are read-only.
 
     Most programs build one with `from_env` or `from_arrays`.
+
+    Args:
+        n_actions: how many there are in each state.
+        indptr: where each row begins, and then where the last ends.
+        probability, next_state, reward, terminated: an entry for each outcome.
+        start: `start[s]`, the distribution of first states; by default uniform.
+        gamma: the discount.
+
+    Example:
+        >>> mdp = FiniteMDP.from_env(gym.make("GridWorld-v0", layout="S.G"), gamma=0.9)
+        >>> mdp
+        FiniteMDP(n_states=3, n_actions=4, gamma=0.9)
+        >>> mdp.outcomes(state=1, action=3)
+        [(1.0, 2, 1.0, True)]
     """
 
     first_state = first_action = 0
@@ -221,13 +235,21 @@ class FiniteMDP:
         return model
 
     def with_gamma(self, gamma: float) -> FiniteMDP:
-        """Return the same world under another discount. The arrays are shared."""
+        """Return the same world under another discount. The arrays are shared.
+
+        Args:
+            gamma: the new discount.
+        """
         other = copy.copy(self)
         other.gamma = check.number("gamma", gamma, 0, 1)
         return other
 
     def outcomes(self, state: int, action: int) -> list[Outcome]:
-        """Return one row as (probability, next state, reward, terminated) tuples."""
+        """Return one row as (probability, next state, reward, terminated) tuples.
+
+        Args:
+            state, action: numbered from 0.
+        """
         row = check.integer("state", state, 0, self.n_states - 1) * self.n_actions
         row += check.integer("action", action, 0, self.n_actions - 1)
         span = slice(self.indptr[row], self.indptr[row + 1])
@@ -235,7 +257,11 @@ class FiniteMDP:
         return list(zip(*(column[span].tolist() for column in columns), strict=True))
 
     def is_final(self, state: int) -> bool:
-        """Whether every action in a state only ends the episode there, with no reward."""
+        """Return whether every action only ends the episode there, with no reward.
+
+        Args:
+            state: the state to test.
+        """
         outcomes = (x for a in range(self.n_actions) for x in self.outcomes(state, a))
         return all(outcome[1:] == (state, 0, True) for outcome in outcomes)
 

@@ -38,6 +38,11 @@ class AugmentedStateWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordCon
 
     The chosen option counts only on terminating or at the start. Each termination takes
     `deliberation_cost` off that step's reward. `info` has "option" and "switched".
+
+    Args:
+        env: one with Discrete or Box actions.
+        n_options: how many options the agent may tell apart.
+        deliberation_cost: the cost of ending an option, in reward units.
     """
 
     def __init__(

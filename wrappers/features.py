@@ -11,7 +11,12 @@ from gym_options.features import as_features
 
 
 class FeatureWrapper(gym.ObservationWrapper[Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Observations become dense float32 vectors of `features`: any that `as_features` takes."""
+    """Observations become dense float32 vectors of features.
+
+    Args:
+        env: any env.
+        features: `Features`, a table `[s, k]`, or a callable of the observation.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], features: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, _disable_deepcopy=True, features=features)

@@ -204,13 +204,21 @@ class SMDPAlgorithm(DeepAlgorithm):
         return [*super()._excluded_save_params(), "_rng", "stream", "_usage", "_step_budget"]
 
     def set_random_seed(self, seed: int | None = None) -> None:
-        """Seed the env, the global generators (as SB3 does), training and `predict`."""
+        """Seed the env, the global generators (as SB3 does), training and `predict`.
+
+        Args:
+            seed: None draws one.
+        """
         super().set_random_seed(seed)
         entropy = None if seed is None else [seed, self.num_timesteps]
         self._rng, self.stream = np.random.default_rng(entropy).spawn(2)
 
     def seed_predict(self, seed: int) -> None:
-        """Seed the choices of `predict` alone."""
+        """Seed the choices of `predict` alone.
+
+        Args:
+            seed: a whole number.
+        """
         self.stream = np.random.default_rng(seed)
 
     def _setup_learn(

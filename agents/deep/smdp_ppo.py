@@ -90,6 +90,15 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):
         env: an `SMDPWrapper`, or a vector env of them.
         gamma: comes from the wrapper; if it is given, it must agree.
         settings: MaskablePPO's arguments, with the defaults in `DEFAULTS`.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_options.options import Option
+        >>> from gym_options.wrappers import SMDPWrapper
+        >>> pushes = [Option(lambda x, a=a: a, max_steps=20) for a in (0, 2)]
+        >>> model = SMDPPPO("MlpPolicy", SMDPWrapper(gym.make("MountainCar-v0"), pushes), seed=0)
+        >>> model.learn_steps(1000).num_timesteps < 60  # Decisions.
+        True
     """
 
     DEFAULTS = {"n_steps": 512, "learning_rate": 1e-3, "ent_coef": 0.01}
@@ -125,7 +134,7 @@ class SMDPPPO(SMDPAlgorithm, MaskablePPO):
     def collect_rollouts(
         self, env: Any, callback: Any, rollout_buffer: Any, n_rollout_steps: int, *more: Any
     ) -> bool:
-        """Collect into a buffer that fits the settings as they are now."""
+        # A new buffer fits the settings as they are now.
         self.rollout_buffer = self.rollout_buffer_class(  # type: ignore[misc]
             n_rollout_steps, self.observation_space, self.action_space, self.device,
             gae_lambda=self.gae_lambda, n_envs=self.n_envs, **self.rollout_buffer_kwargs,

@@ -27,7 +27,7 @@ class ViewedEnv(gym.Env[Any, Any]):
         self.option_viewer = self.new_viewer() if render_mode in ("human", "rgb_array") else None
 
     def new_viewer(self) -> Viewer:
-        """Make this env's viewer. It is the only place where pygame is imported."""
+        """Return a new viewer of this env. Only this and the keys import pygame."""
         raise NotImplementedError
 
     def get_keys_to_action(self) -> dict[tuple[int, ...], int]:

@@ -46,20 +46,28 @@ class Errands(GridSettings, FixedModelEnv):
     The end of a route terminates, as does any errand if `episodic`. `gym.make` truncates after
     1000 steps.
 
-    ## Arguments
-    - `landmarks`: their cells.
-    - `episodic`: end the episode at the wanted landmark.
-    - `route`: indices of landmarks, which are wanted in that order.
-    - `layout`, `legend`, `slip`, `slip_prob`, `obs_type`, `render_mode` and the rewards: as for
-      `GridWorld`. A G in the map is plain floor.
-    - `reset(options={"start": cell, "task": index})`: either, or both.
+    ## Options of reset
+    `{"start": cell, "task": index}`, either or both.
+
+    Args:
+        layout: the map, as for `GridWorld`. A G in it is plain floor.
+        landmarks: their cells.
+        episodic: end the episode at the wanted landmark.
+        route: indices of landmarks, which are wanted in that order.
+        slip, slip_prob, obs_type, legend, render_mode: as for `GridWorld`.
+        goal_reward, step_reward, wall_reward: as above.
 
     Attributes:
-        layout: the map. A position is one of its states.
-        landmarks: their cells.
-        landmark_positions: their positions.
+        landmark_positions: the landmarks as states of `layout`, which is what a position is.
         n_tasks: the size of the space of `"task"`.
         mdp: the model, whose states `state_of` numbers.
+
+    Example:
+        >>> env = gym.make("Errands-v0", layout="...", landmarks=[(0, 0), (0, 2)], slip_prob=0)
+        >>> env.reset(options={"start": (0, 1), "task": 1})[0]
+        {'position': 1, 'task': 1}
+        >>> env.step(3)[:2]
+        ({'position': 2, 'task': 0}, 1.0)
     """
 
     landmarks: tuple[Cell, ...] = check.set_once()
@@ -128,6 +136,9 @@ class Errands(GridSettings, FixedModelEnv):
 
         Args:
             state: a state of the model, or an array of them.
+
+        Returns:
+            The task and the position.
         """
         task = state // self._n_positions  # On arrays, this is several times as fast as divmod.
         return task, state - task * self._n_positions
@@ -176,7 +187,14 @@ class Errands(GridSettings, FixedModelEnv):
         return self.layout.cell(position), () if wanted == NOWHERE else (wanted,)
 
     def as_text(self, state: int | None) -> str:
-        """Draw the map with the landmarks as L, the wanted one as G and the agent as A."""
+        """Draw the map with the landmarks as L, the wanted one as G and the agent as A.
+
+        Args:
+            state: a state of the model, or None for the bare map.
+
+        Returns:
+            The rows, each with its line end.
+        """
         marks = dict.fromkeys(self.landmark_positions, "L")
         if state is not None:
             cell, goals = self.scene(state)

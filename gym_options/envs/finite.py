@@ -124,11 +124,19 @@ class FixedModelEnv(FiniteEnv):
     """From a state, or an array of states, to observations."""
 
     def starts_for(self, options: dict[str, Any]) -> NDArray[np.int64]:
-        """Check `reset`'s options, and return the equally likely starts that they allow."""
+        """Return the equally likely starts that `reset` allows.
+
+        Args:
+            options: those of `reset`.
+        """
         raise NotImplementedError
 
     def scene(self, state: int) -> tuple[Any, Any]:
-        """Return the pose and the goals that the viewer draws for a state."""
+        """Return the pose and the goals that the viewer draws.
+
+        Args:
+            state: a state of the model.
+        """
         raise NotImplementedError
 
     def as_text(self, state: int | None) -> str:

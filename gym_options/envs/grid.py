@@ -43,14 +43,29 @@ class GridWorld(GridSettings, FiniteEnv):
     ## Episode end
     Entering a goal terminates. `gym.make` truncates after 1000 steps.
 
-    ## Arguments
-    - `layout`: map text, a path, a list of rows or a matrix.
-    - `legend`: what the map's other marks stand for, such as `{"%": "wall", "P": "start"}`.
-    - `slip`, `slip_prob`: `"neighbor"`, `"other"` or `"extra_step"`, and how often.
-    - `goal`: a cell or a list of cells, in place of the map's goals.
-    - `move_goal_after`: after this many episodes the goal moves once, to one of `goal_choices`
-      (default: any other floor cell that the starts can reach). An episode has at least one step.
-    - `reset(options={"goal": cell, "start": cell})`: the goal stays until it is set again.
+    ## Options of reset
+    `{"goal": cell, "start": cell}`, either or both. The goal stays until it is set again.
+
+    Args:
+        layout: the map, as text, a path, a list of rows or a matrix.
+        slip: what happens in a slip: "neighbor", "other" or "extra_step".
+        slip_prob: how often a move slips.
+        goal_reward: for entering a goal.
+        step_reward: for any other move.
+        wall_reward: for a step that ends where it began; by default `step_reward`.
+        goal: a cell or a list of cells, in place of the map's goals.
+        move_goal_after: after this many episodes the goal moves, once. An episode has at least one
+            step.
+        goal_choices: the cells that it may move to; by default any other that the starts can reach.
+        obs_type: "index", "coords" or "pixels".
+        render_mode: "human", "rgb_array" or "ansi".
+        legend: what the map's other marks stand for, such as `{"%": "wall", "P": "start"}`.
+
+    Example:
+        >>> env = gym.make("GridWorld-v0", layout="S.G", step_reward=-1)
+        >>> state, info = env.reset(seed=0)
+        >>> [env.step(3)[:3] for _ in range(2)]
+        [(1, -1.0, False), (2, 1.0, True)]
     """
 
     move_goal_after: int | None = check.set_once()
@@ -123,7 +138,11 @@ class GridWorld(GridSettings, FiniteEnv):
         return self._goals
 
     def model_with(self, goals: tuple[int, ...]) -> FiniteMDP:
-        """Return this grid's model with other goal states."""
+        """Return this grid's model with other goal states.
+
+        Args:
+            goals: the states of the goals.
+        """
         return grid_mdp(self.layout, self.rules, goals)
 
     @property
@@ -132,7 +151,12 @@ class GridWorld(GridSettings, FiniteEnv):
         return self.layout.cell(self.goal_states[0]) if self.goal_states else None
 
     def observe(self, state: Any, goals: tuple[int, ...] | None = None) -> Any:
-        """Return the observation of a state, or of each in an array."""
+        """Return what the agent observes somewhere.
+
+        Args:
+            state: a state, or an array of them.
+            goals: the goal states that pixels show; by default the present ones.
+        """
         return self._observer(state, self._goals if goals is None else goals)
 
     def observer(self) -> Callable[[int], Any]:
@@ -142,7 +166,8 @@ class GridWorld(GridSettings, FiniteEnv):
     def pending_move(self, n: int = 0) -> tuple[int, list[int]] | None:
         """Return the episodes left before the goal moves, and where to; None if it will not.
 
-        With `n`, draw that many goals afresh, for a vector env.
+        Args:
+            n: draw this many goals afresh, for a vector env.
         """
         if self._moves_at == math.inf:
             return None
@@ -152,12 +177,20 @@ class GridWorld(GridSettings, FiniteEnv):
         return max(int(self._moves_at) - self.episodes, 0), goals
 
     def evolve(self) -> float:
-        """Move the goal if that is due; return how many episodes can begin before it moves."""
+        """Move the goal if that is due.
+
+        Returns:
+            How many episodes can begin before it moves.
+        """
         self._move_goal_if_due(self.episodes)
         return math.inf if (move := self.pending_move()) is None else move[0]
 
     def count_episodes(self, n: int) -> None:
-        """Count `n` episodes that began in a compiled loop."""
+        """Count episodes that began in a compiled loop.
+
+        Args:
+            n: how many.
+        """
         self.episodes += n
 
     def _move_goal_if_due(self, episodes_before: int) -> None:
@@ -170,7 +203,11 @@ class GridWorld(GridSettings, FiniteEnv):
         return {"grid": self._identity, "episodes": self.episodes, "goal": self._later_goal}
 
     def resume(self, progress: dict[str, Any]) -> None:
-        """Take over the `progress` of a grid that was made with the same arguments."""
+        """Go on from where a grid with the same arguments was.
+
+        Args:
+            progress: what its `progress` returned.
+        """
         if progress.get("grid") == self._identity and self._moves_at < math.inf:
             if progress["goal"] is not None:
                 self._later_goal = check.choice("the saved goal", progress["goal"], self._choices)
@@ -216,7 +253,15 @@ class GridWorld(GridSettings, FiniteEnv):
         return GridViewer(self.layout, self.render_mode == "human", self.metadata)
 
     def as_text(self, state: int | None, goals: tuple[int, ...]) -> str:
-        """Draw the map in characters, with the agent as A."""
+        """Draw the map in characters, with the agent as A.
+
+        Args:
+            state: the agent's, or None to leave it out.
+            goals: the states to mark as G.
+
+        Returns:
+            The rows, each with its line end.
+        """
         agent = {} if state is None else {state: "A"}
         return self.layout.as_text(dict.fromkeys(goals, "G") | agent)
 
@@ -230,7 +275,9 @@ class FourRooms(GridWorld):
     """The four rooms of Sutton, Precup and Singh (1999), with the slips of Bacon (2018).
 
     The goal is the east hallway, (7, 9). `move_goal_after` moves it into the south-east room.
-    It takes the arguments of `GridWorld`.
+
+    Args:
+        settings: the arguments of `GridWorld`.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -242,7 +289,8 @@ class FourRooms(GridWorld):
 class HallwayGrid(GridWorld):
     """Nine rooms with the noise and rewards of Kumar and Precup (2017), section 5.1.
 
-    It takes the arguments of `GridWorld`.
+    Args:
+        settings: the arguments of `GridWorld`.
     """
 
     def __init__(self, **settings: Any) -> None:

@@ -35,11 +35,14 @@ class ColoredRooms(ViewedEnv):
     ## Episode end
     Entering the goal terminates, unless `continuing`. `gym.make` truncates after 1000 steps.
 
-    ## Arguments
-    - `layout`: a `FloorPlan` as text, rows or a path.
-    - `noise`: the standard deviation of a forward move along each axis.
-    - `continuing`: at the goal, go home without ending the episode.
-    - `reset(options={"start": (x, y, heading)})`.
+    ## Options of reset
+    `{"start": (x, y, heading)}`.
+
+    Args:
+        layout: the floor plan, as text, rows or a path.
+        noise: the standard deviation of a forward move along each axis.
+        continuing: at the goal, go home without ending the episode.
+        render_mode: "human" or "rgb_array".
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 12}
@@ -79,7 +82,11 @@ class ColoredRooms(ViewedEnv):
         self._bind()
 
     def new_world(self, copies: int = 1) -> robot_dynamics.RobotWorld:
-        """Return the arrays of `copies` such robots."""
+        """Return the arrays that the compiled dynamics work on.
+
+        Args:
+            copies: how many robots they hold.
+        """
         return self._world._replace(state=np.zeros((copies, 7), dtype=np.float32))
 
     def reset(

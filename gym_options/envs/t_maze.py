@@ -38,10 +38,12 @@ class TMaze(FixedModelEnv):
     ## Episode end
     The action at the junction terminates, so an episode has `length + 1` steps.
 
-    ## Arguments
-    - `length`: the steps from the cue to the junction.
-    - `render_mode`: `"human"`, `"rgb_array"` or `"ansi"`. Each shows the arm that pays.
-    - `reset(options={"cue": 0})`.
+    ## Options of reset
+    `{"cue": 0}` or `{"cue": 1}`.
+
+    Args:
+        length: the steps from the cue to the junction.
+        render_mode: "human", "rgb_array" or "ansi". Each shows the arm that pays.
 
     Attributes:
         mdp: the model. Like `P`, it is over the hidden states `2 * place + cue`, which are not the
@@ -83,7 +85,14 @@ class TMaze(FixedModelEnv):
         return cell, (self._drawing.state(arms[cue]),)
 
     def as_text(self, state: int | None) -> str:
-        """Draw the maze with the arm that pays as G and the agent as A."""
+        """Draw the maze with the arm that pays as G and the agent as A.
+
+        Args:
+            state: a state of the model, or None for the bare maze.
+
+        Returns:
+            The rows, each with its line end.
+        """
         if state is None:
             return self._drawing.as_text({})
         cell, (goal,) = self.scene(state)

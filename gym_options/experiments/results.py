@@ -116,10 +116,8 @@ class Failure(NamedTuple):
 class SweepResult:
     """What each run of a sweep measured. It prints as a table, and in a notebook adds its curves.
 
-    | series | an entry for each | holds |
-    |---|---|---|
-    | "returns", "lengths" | training episode | its true return, and its primitive steps |
-    | "eval_returns", "eval_lengths" | evaluation | the means over its episodes |
+    The series "returns" and "lengths" hold each training episode's true return and primitive steps.
+    "eval_returns" and "eval_lengths" hold their means over each evaluation.
 
     Args:
         runs: `runs[agent][seed][series]`.

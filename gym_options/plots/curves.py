@@ -30,7 +30,7 @@ def learning_curves(
     """Draw a curve for each agent, with a band for its 95% interval over the runs.
 
     Args:
-        curves: a `SweepResult`, or a dict of `Curve`s by name.
+        curves: a `SweepResult`, or a dict with a `Curve` for each name.
         ax: where to draw; by default, on a new figure.
         series: which series of a `SweepResult`. By default it is the evaluations' returns if there
             are any, or else the training episodes'.
