@@ -12,29 +12,29 @@ from gym_options.options import random_options
 
 
 class Timed(gym.Wrapper):
-    """Notes the time of each step. Its `reset` is that of any wrapper."""
+    """Notes the time of each step."""
 
     def step(self, action):
         self.times.append(clock())
         return self.env.step(action)
 
 
-def frame_times(make_agent, steps=600, **settings):
+def frame_times(make_agent, steps=400, **settings):
     """Return the seconds until the first step, and those of each later frame."""
     settings = {"layout": rooms(9, 10), "max_episode_steps": steps, **settings}
     agent = make_agent(gym.make("GridWorld-v0", **settings))
     with Timed(gym.make("GridWorld-v0", render_mode="human", **settings)) as env:
         window = env.unwrapped.option_viewer.window
         window.speed, window.overlays = 10**6, {"values", "terminations", "arrows"}
-        for _ in range(2):  # The first compiles the agent.
+        for most in 2, steps:  # The first compiles the agent.
             env.times, began = [], clock()
-            run_episode(agent, env, seed=0)
+            run_episode(agent, env, seed=0, max_steps=most)
     return env.times[0] - began, np.diff(env.times)
 
 
 @benchmark
 def overlays():
-    """`run_episode` for 600 steps on 100 x 100 cells with all three overlays on, and no waiting
+    """`run_episode` for 400 steps on 100 x 100 cells with all three overlays on, and no waiting
     between frames. The time is that of choosing, stepping, drawing and sending the frame."""
     where = "" if has_display() else " (with no display)"
     for name, make_agent in {

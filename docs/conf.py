@@ -51,6 +51,13 @@ def from_markdown(app, kind, name, value, options, lines):
             lines[i] = re.sub(r"(\S`)(?=\w)(?=[^`]*(`[^`]*`[^`]*)*$)", r"\1\\ ", "".join(parts))
 
 
+def add_readme(app, page, source):
+    if page == "index":
+        readme = (HERE.parent / "README.md").read_text("utf-8").replace("(LICENSE", "(../LICENSE")
+        source[0] = re.sub(r'([("])docs/', r"\1", readme) + source[0]
+
+
 def setup(app):
+    app.connect("source-read", add_readme)
     app.connect("builder-inited", write_reference)
     app.connect("autodoc-process-docstring", from_markdown, priority=400)

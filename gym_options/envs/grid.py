@@ -134,7 +134,7 @@ class GridWorld(GridSettings, FiniteEnv):
 
     @property
     def goal_states(self) -> tuple[int, ...]:
-        """The states of the goals. `reset(options={"goal": cell})` changes them."""
+        """The states of the goals. The option "goal" of `reset` changes them."""
         return self._goals
 
     def model_with(self, goals: tuple[int, ...]) -> FiniteMDP:
