@@ -17,7 +17,7 @@ from stable_baselines3.common.utils import safe_mean, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
-from gym_options._running import OptionState
+from gym_options._running import OptionState, names_of, usage_logs
 from gym_options._sampling import new_stream
 from gym_options.agents.deep.algorithm import DeepAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
@@ -67,7 +67,11 @@ class CallAndReturn(DeepAlgorithm):
         raise NotImplementedError
 
     def train(self, rollout: Rollout) -> None:
-        """Learn from one rollout."""
+        """Learn from one rollout.
+
+        Args:
+            rollout: the steps just taken.
+        """
         raise NotImplementedError
 
     def _seed_streams(self, seed: int | None) -> None:
@@ -77,7 +81,11 @@ class CallAndReturn(DeepAlgorithm):
         self._stream, self.policy.stream = new_stream(self._rng), new_stream(self._rng)
 
     def set_random_seed(self, seed: int | None = None) -> None:
-        """Seed the env, the global generators (as SB3 does), training and `predict`."""
+        """Seed the env, the global generators (as SB3 does), training and `predict`.
+
+        Args:
+            seed: None draws one.
+        """
         super().set_random_seed(seed)
         if seed is not None and "policy" in vars(self):
             self._seed_streams(seed)
@@ -189,7 +197,14 @@ class CallAndReturn(DeepAlgorithm):
         return decide
 
     def collect_rollout(self, callback: BaseCallback) -> Rollout | None:
-        """Step the envs `rollout_length` times; return None if the callback stops the training."""
+        """Step the envs `rollout_length` times.
+
+        Args:
+            callback: is called after each step.
+
+        Returns:
+            The steps, or None if the callback stops the training.
+        """
         env: Any = self.env
         policy, none, has_dummy_steps = self.policy, self.n_options, self._has_dummy_steps
         as_tensor = functools.partial(to_tensor, device=self.device)
@@ -277,8 +292,8 @@ class CallAndReturn(DeepAlgorithm):
             self._counts = OptionCounts(self.n_options)
             for key in ("mean_duration", "termination_rate"):
                 record(f"options/{key}", self.option_statistics[key])
-            for o, share in enumerate(self.option_statistics["usage"]):
-                record(f"options/usage_{o}", share)
+            for key, share in usage_logs(self.option_statistics["usage"], names_of(self)).items():
+                record(key, share)
         record("train/n_updates", self._n_updates, exclude="tensorboard")
         record("time/episodes", self._episode_num, exclude="tensorboard")
         record("time/fps", int((self.num_timesteps - self._num_timesteps_at_start) / seconds))

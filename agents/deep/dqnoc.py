@@ -195,7 +195,12 @@ class DQNOC(Replaying, OptionAlgorithm):
         return self._entropy_now
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
-        """As in `OptionAlgorithm`, for the fresh steps. The others are in `batch.replay`."""
+        """Return the terms of the loss, as `OptionAlgorithm` does.
+
+        Args:
+            heads: the network's outputs for the fresh steps.
+            batch: what is fixed about those. The replayed steps are in `batch.replay`.
+        """
         assert batch.replay is not None
         terms = {} if batch.replay.only else super().loss_terms(heads, batch)
         return terms | {"value_loss": losses.replay_loss(batch.replay)}

@@ -67,6 +67,12 @@ class OptionCritic(OptionAlgorithm):
         influence: learn an influence function beside the policy over options (thesis 5.5).
         shared: `option_inputs`, `sharing`, `persistence`, `compile`, `policy_kwargs`, `seed` and
             the other arguments of `gym_options.agents.deep.base.OptionAlgorithm`.
+
+    Example:
+        >>> model = OptionCritic("MlpPolicy", "CartPole-v1", n_options=2, seed=0).learn(512)
+        >>> action, state = model.predict([0, 0, 0.1, 0])  # Pass `state` to the next call.
+        >>> model.inspect([0, 0, 0.1, 0]).beta.shape
+        (1, 2)
     """
 
     RELATIVE_COST = 0.4

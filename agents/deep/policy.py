@@ -177,13 +177,21 @@ class OptionCriticPolicy(BasePolicy):
         return self._epsilon if self.network.greedy else None
 
     def set_epsilon(self, epsilon: float) -> None:
-        """Set the share of options that an ε-greedy policy chooses at random."""
+        """Set the share of options that an ε-greedy policy chooses at random.
+
+        Args:
+            epsilon: from 0 to 1.
+        """
         if epsilon != self._epsilon:
             self._epsilon = check.number("epsilon", epsilon, 0, 1)
             self.network.epsilon.fill_(epsilon)
 
     def seed_predict(self, seed: int) -> None:
-        """Seed the choices of `predict`."""
+        """Seed the choices of `predict`.
+
+        Args:
+            seed: a whole number.
+        """
         self.stream = new_stream(seed)
 
     def snapshot(self) -> Self:
@@ -201,13 +209,24 @@ class OptionCriticPolicy(BasePolicy):
         return super().obs_to_tensor(observation)
 
     def allowed(self, observations: Any) -> NDArray[np.bool_] | None:
-        """Return `allowed[i, o]` for a batch of arrays or tensors; None if all always can start."""
+        """Return `allowed[i, o]`, whether each option can start; None if all always can.
+
+        Args:
+            observations: a batch of arrays or of tensors.
+        """
         if self.initiation is not None:
             observations = each(lambda x: to_numpy(x) if torch.is_tensor(x) else x, observations)
         return allowed_at(self.initiation, observations, self.n_options)
 
     def heads(self, observations: Any) -> Heads:
-        """Run the network on a batch of the env's own observations, as tensors."""
+        """Run the network.
+
+        Args:
+            observations: a batch of the env's own, as tensors.
+
+        Returns:
+            Its outputs, with gradients.
+        """
         allowed = self.allowed(observations)
         heads: Heads = self.network(
             observations, None if allowed is None else to_tensor(allowed, self.device)
@@ -259,7 +278,14 @@ class OptionCriticPolicy(BasePolicy):
     def choose_actions(
         self, policies: NDArray[Any], option: NDArray[np.int64], stream: Stream, deterministic: bool
     ) -> NDArray[Any]:
-        """Return each option's action, given `Heads.policy_rows`. Box actions are not clipped."""
+        """Return the running options' actions. Box actions are not clipped.
+
+        Args:
+            policies: `Heads.policy_rows`, as an array.
+            option: the running option of each row.
+            stream: the random numbers.
+            deterministic: take modes.
+        """
         kind = self.network.actions
         if isinstance(kind, Gaussian):
             action: NDArray[Any] = np.empty((len(option), kind.size), dtype=np.float32)
@@ -322,13 +348,24 @@ class OptionCriticPolicy(BasePolicy):
 
     @torch.no_grad()
     def option_distances(self, observations: Any, running: NDArray[np.int64]) -> NDArray[Any]:
-        """Return `[i, o]`, each option's total variation from the running one, for a sequence."""
+        """Return `[i, o]`, each option's total variation from the running one, for a sequence.
+
+        Args:
+            observations: single ones.
+            running: the option that ran at each.
+        """
         heads = self.heads(self._split(self.obs_to_tensor(stack(observations))[0])[0])
         return to_numpy(heads.distances_from(to_tensor(running, self.device)))
 
     @torch.no_grad()
     def option_actions(self, observations: Any, option: int, deterministic: bool) -> NDArray[Any]:
-        """Return one option's actions for a batch, whatever the terminations say."""
+        """Return one option's actions for a batch, whatever the terminations say.
+
+        Args:
+            observations: a batch.
+            option: the one to follow.
+            deterministic: take modes.
+        """
         self.set_training_mode(False)
         inner, _ = self._split(self.obs_to_tensor(observations)[0])
         policies = to_numpy(self.network.run_actor(self.network.cut(inner))[0])
@@ -343,7 +380,12 @@ class OptionCriticPolicy(BasePolicy):
         return self.forward(observation, deterministic)[0]
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Return actions for a batch of tensors, the states' values and the log-probabilities."""
+        """Return actions for a batch of tensors, the states' values and the log-probabilities.
+
+        Args:
+            obs: a batch of tensors.
+            deterministic: take modes.
+        """
         inner, last_option = self._split(obs)
         rows, state = self.decide(
             inner,
@@ -358,7 +400,12 @@ class OptionCriticPolicy(BasePolicy):
         return actions, values, log_prob
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the states' values, the actions' log-probabilities, and the entropies."""
+        """Return the states' values, the actions' log-probabilities, and the entropies.
+
+        Args:
+            obs: a batch of tensors.
+            actions: what was done at each.
+        """
         inner, last_option = self._split(obs)
         heads = self.heads(inner)
         if self.augmented:
@@ -371,6 +418,10 @@ class OptionCriticPolicy(BasePolicy):
         return augmented.values(heads, last_option), log_prob, (heads.mu * entropy).sum(1)
 
     def predict_values(self, obs: Any) -> Tensor:
-        """Return a column with each state's value, in reward units."""
+        """Return a column with each state's value, in reward units.
+
+        Args:
+            obs: a batch of tensors.
+        """
         inner, last_option = self._split(obs)
         return augmented.values(self.heads(inner), last_option)
