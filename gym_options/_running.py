@@ -43,14 +43,16 @@ def label(option: int, names: Sequence[str]) -> str:
 
 
 def usage_logs(steps: NDArray[Any], names: Sequence[str]) -> dict[str, float]:
-    """Return the options' shares of some steps as `options/usage_0`, or `options/usage_0_NAME`.
+    """Return the options' shares of some steps as `options/usage_0`, and also as `usage/0_NAME`.
 
     A name keeps only its letters and digits, since SB3 writes keys into a CSV header as they are.
     """
-    return {
-        "_".join(["options/usage", str(o), *re.findall(r"\w+", "".join(names[o : o + 1]))]): share
-        for o, share in enumerate((steps / (steps.sum() or 1)).tolist())
-    }
+    shares = (steps / (steps.sum() or 1)).tolist()
+    logs = {f"options/usage_{o}": share for o, share in enumerate(shares)}
+    for o, name in enumerate(names):
+        if words := re.findall(r"\w+", name):
+            logs["_".join([f"usage/{o}", *words])] = shares[o]
+    return logs
 
 
 def option_statistics(steps: NDArray[Any], started: int, episodes: int) -> dict[str, Any]:

@@ -227,4 +227,4 @@ def test_the_log_names_the_options(kind, tmp_path):
     model.set_logger(configure(str(tmp_path), ["csv"]))
     model.learn(64)
     row = next(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
-    assert (row["options/usage_0_stay_please"], row["options/usage_1"]) == ("1.0", "0.0")
+    assert (row["usage/0_stay_please"], row["options/usage_1"]) == ("1.0", "0.0")
