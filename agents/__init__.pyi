@@ -16,6 +16,7 @@ from .tabular import AugmentedTD as AugmentedTD
 from .tabular import IntraOptionModelLearning as IntraOptionModelLearning
 from .tabular import IntraOptionQLearning as IntraOptionQLearning
 from .tabular import IntraOptionTD as IntraOptionTD
+from .tabular import OptionDyna as OptionDyna
 from .tabular import QLearning as QLearning
 from .tabular import Sarsa as Sarsa
 from .tabular import SMDPQLearning as SMDPQLearning

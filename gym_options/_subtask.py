@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +21,14 @@ class Subtask:
         done: `done(observation)` is whether the subtask is achieved there. Its option ends there.
         reward: `reward(observation, action, arrived)` is what its option maximises. With None, the
             option arrives where the subtask is done as soon as it can.
-        initiation: `initiation(observation)` is whether the option may start there. With None it
-            may start wherever the subtask is not done.
+        initiation: `initiation(observation)` is whether the option may start there. None is
+            anywhere. It never starts where the subtask is done.
         name: shown in errors, logs and plots.
+
+    Example:
+        >>> door = Subtask(lambda seen: seen["position"] == 25, name="the door")
+        >>> door.done({"position": 3})
+        False
     """
 
     done: Callable[[Any], bool]
@@ -60,3 +68,15 @@ def evaluate(subtask: Subtask, index: int, field: str, *arguments: Any) -> float
             f"the {field} of {subtask.label(index)} returned {value} at {arguments[0]!r}"
         )
     return value
+
+
+def regions(
+    subtask: Subtask, index: int, observations: Sequence[Any]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return at which observations a subtask is done, and at which its option may start."""
+
+    def holds(field: str) -> NDArray[np.bool_]:
+        return np.array([evaluate(subtask, index, field, x) != 0 for x in observations])
+
+    done = holds("done")
+    return done, ~done if subtask.initiation is None else ~done & holds("initiation")

@@ -87,7 +87,8 @@ class Tabulator:
         self._observe = observe or self._observe
         self.n_states = self.sizes["n_states"]
 
-    def _observations(self, first: int, end: int) -> Sequence[Any]:
+    def observations(self, first: int, end: int) -> Sequence[Any]:
+        """Return what is observed in the states from `first` to `end` - 1."""
         if self._observe is not None:
             return [self._observe(s) for s in range(first, end)]
         if not (self.vouched or isinstance(self.world, gym.Env) or self.world.observes_states):
@@ -99,11 +100,11 @@ class Tabulator:
 
     def in_chunks(self, tables_at: Callable[[Sequence[Any]], Tables], n_options: int) -> Tables:
         """Return the tables of `MarkovOptions`."""
-        n, first = self.n_states, self._observations(0, 1)[0]
+        n, first = self.n_states, self.observations(0, 1)[0]
         parts = first.values() if isinstance(first, dict) else [first]
         each = sum(np.asarray(part).nbytes for part in parts)
         size = min(CHUNK, max(CHUNK_BYTES // each, 1))
-        chunks = [tables_at(self._observations(s, min(s + size, n))) for s in range(0, n, size)]
+        chunks = [tables_at(self.observations(s, min(s + size, n))) for s in range(0, n, size)]
         tables = Tables._make(map(np.concatenate, zip(*chunks, strict=True)))
         if tables.policy.shape != (wanted := (n, n_options, self.n_actions)):
             raise ValueError(
@@ -157,7 +158,7 @@ class Tabulator:
             held.update(before)
 
     def _row(self, option: Option, label: str, s: int) -> _Row:
-        observation, where = self._observations(s, s + 1)[0], f"{label} in state {s}"
+        observation, where = self.observations(s, s + 1)[0], f"{label} in state {s}"
         beta = check.number(f"termination of {where}", 1.0 * option.termination(observation), 0, 1)
         starts = option.initiation is None or bool(option.initiation(observation))
         if beta == 1 and not starts:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from gym_options import _checks as check
 from gym_options._option import NotTabularError, Option, RandomPolicy, Tables, as_list
 from gym_options._purity import Fixed
+from gym_options._sparse import LocalColumn, LocalTables, absent
 from gym_options._subtask import Subtask
 from gym_options._tabulation import Tabulator, World, sizes_of
 
@@ -21,6 +22,7 @@ __all__ = [
     "NotTabularError",
     "Option",
     "RandomPolicy",
+    "SparseOptions",
     "Subtask",
     "Tables",
     "TabularOptions",
@@ -33,12 +35,14 @@ __all__ = [
 
 EXECUTIONS = ("call_and_return", "polling", "interruption")
 TIME_SCALES = (1.0, 1 / 2, 1 / 4, 1 / 8, 1 / 16)
+SPARSE_BELOW = 1 / 8
+"""Options are kept sparsely if they live in less than this share of the states."""
 
 
 class _Column(Fixed):
     """One option's column of a table, as a callable of the state. One row serves every state."""
 
-    def __init__(self, values: NDArray[Any], first_state: int) -> None:
+    def __init__(self, values: Any, first_state: int) -> None:
         self.values, self.first_state = values, first_state
         self._seen: dict[Any, Any] = {}
         self._constant = self._convert(values[0]) if len(values) == 1 else None
@@ -66,7 +70,7 @@ class _Column(Fixed):
 
 
 class _TablePolicy(_Column, RandomPolicy):
-    def __init__(self, values: NDArray[Any], first_state: int, first_action: int) -> None:
+    def __init__(self, values: Any, first_state: int, first_action: int) -> None:
         super().__init__(values, first_state)
         self.first_action = first_action
 
@@ -219,7 +223,13 @@ class TabularOptions(MarkovOptions, Fixed):
         initiation: `initiation[s, o]`; None means everywhere.
         names: one for each option.
         n_states: repeats single-row tables for this many states, at no cost in memory.
-        first_state, first_action: the `start` of the env's Discrete spaces.
+        first_state: the `start` of the env's observation space.
+        first_action: the `start` of its action space.
+
+    Example:
+        >>> right = TabularOptions(policy=[[[0, 0, 0, 1]]], termination=[[0.25]], names=["right"])
+        >>> right[0].name, right[0].termination(7)
+        ('right', 0.25)
     """
 
     tables: Tables = check.set_once()
@@ -248,10 +258,36 @@ class TabularOptions(MarkovOptions, Fixed):
         self.n_states = (
             rows if n_states is None or rows > 1 else check.integer("n_states", n_states)
         )
-        self.names = [""] * n_options if names is None else [str(name) for name in names]
-        if len(self.names) != n_options:
-            raise ValueError(f"names must have {n_options} entries, got {len(self.names)}")
-        self.first_state, self.first_action = int(first_state), int(first_action)
+        self._label(names, n_options, first_state, first_action)
+
+    def _label(self, names: Iterable[str] | None, n: int, state: int, action: int) -> None:
+        self.names = [""] * n if names is None else [str(name) for name in names]
+        if len(self.names) != n:
+            raise ValueError(f"names must have {n} entries, got {len(self.names)}")
+        self.first_state, self.first_action = int(state), int(action)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The keyword arguments `n_states`, `first_state` and `first_action`."""
+        return {name: getattr(self, name) for name in ("n_states", "first_state", "first_action")}
+
+    @property
+    def ignores_state(self) -> bool:
+        """Whether the tables have a single row."""
+        return len(self.tables.policy) == 1
+
+    def local(self, index: int) -> LocalTables:
+        """Leave out the states where an option cannot start, ends at once and acts evenly.
+
+        Args:
+            index: the option's.
+
+        Returns:
+            The other states, and the option's rows there.
+        """
+        pi, beta, allowed = (self._full(table)[:, index] for table in self.tables)
+        states = np.flatnonzero(allowed | (beta < 1) | (pi != 1 / self.n_actions).any(axis=1))
+        return LocalTables(states, pi[states], beta[states], allowed[states])
 
     def _full(self, table: NDArray[Any]) -> NDArray[Any]:
         return np.broadcast_to(table, (self.n_states, *table.shape[1:]))
@@ -271,39 +307,43 @@ class TabularOptions(MarkovOptions, Fixed):
         """`initiation[s, o]`, read-only."""
         return self._full(self.tables.initiation)
 
-    def _like(self, tables: Iterable[Any], names: list[str], n_states: int) -> TabularOptions:
-        policy, termination, initiation = tables
-        firsts = {"first_state": self.first_state, "first_action": self.first_action}
-        return TabularOptions(policy, termination, initiation, names, n_states=n_states, **firsts)
-
     def __len__(self) -> int:
         return len(self.names)
 
-    def tables_at(self, observations: Sequence[Any]) -> Tables:
+    def _rows(self, observations: Sequence[Any]) -> NDArray[np.int64]:
         rows = np.zeros(len(observations), dtype=np.int64)
-        if len(self.tables.policy) > 1:
+        if not self.ignores_state:
             first, last = self.first_state, self.first_state + self.n_states - 1
             rows[:] = check.array("observations", observations, (None,), first, last) - first
+        return rows
+
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        rows = self._rows(observations)
         return Tables._make(table[rows] for table in self.tables)
 
-    def option(self, index: int) -> Option:
-        policy, termination, initiation = (table[:, index] for table in self.tables)
+    def _option(self, index: int, columns: Iterable[Any], starts_anywhere: bool) -> Option:
+        policy, termination, initiation = columns
         return Option(
             _TablePolicy(policy, self.first_state, self.first_action),
             _Column(termination, self.first_state).read,
-            None if initiation.all() else _Column(initiation, self.first_state).read,
+            None if starts_anywhere else _Column(initiation, self.first_state).read,
             self.names[index],
         )
+
+    def option(self, index: int) -> Option:
+        columns = Tables._make(table[:, index] for table in self.tables)
+        return self._option(index, columns, bool(columns.initiation.all()))
+
+    def _slice(self, chosen: slice) -> TabularOptions:
+        policy, termination, initiation = (table[:, chosen] for table in self.tables)
+        return TabularOptions(policy, termination, initiation, self.names[chosen], **self.sizes)
 
     @overload
     def __getitem__(self, index: int) -> Option: ...
     @overload
     def __getitem__(self, index: slice) -> TabularOptions: ...
     def __getitem__(self, index: int | slice) -> Option | TabularOptions:
-        if not isinstance(index, slice):
-            return super().__getitem__(index)
-        parts = [table[:, index] for table in self.tables]
-        return self._like(parts, self.names[index], self.n_states)
+        return self._slice(index) if isinstance(index, slice) else super().__getitem__(index)
 
     @overload
     def __add__(self, other: TabularOptions) -> TabularOptions: ...
@@ -315,11 +355,19 @@ class TabularOptions(MarkovOptions, Fixed):
         n_states = max(self.n_states, other.n_states)
         for options in (self, other):
             options.check_fits(n_states, self.n_actions)
-        joined = _side_by_side([self.tables, other.tables])
-        return self._like(joined, self.names + other.names, n_states)
+        names, sizes = self.names + other.names, self.sizes | {"n_states": n_states}
+        if isinstance(self, SparseOptions) or isinstance(other, SparseOptions):
+            both = [_resized(options, sizes) for options in (self, other)]
+            return from_local([x.local(o) for x in both for o in range(len(x))], names, **sizes)
+        return TabularOptions(*_side_by_side([self.tables, other.tables]), names, **sizes)
 
     def check_fits(self, n_states: int | None, n_actions: int) -> None:
-        """Raise unless the tables fit a world of this size; None is a world that is not finite."""
+        """Raise a `ValueError` unless the tables fit a world.
+
+        Args:
+            n_states: the world's, or None if it is not finite.
+            n_actions: the world's.
+        """
         if self.n_states not in (1, n_states) or self.n_actions != n_actions:
             raise ValueError(
                 f"options are tables for {self.n_states} states and {self.n_actions} actions, but "
@@ -328,11 +376,121 @@ class TabularOptions(MarkovOptions, Fixed):
             )
 
     def __repr__(self) -> str:
-        return f"TabularOptions({len(self)} options, {self.n_states} states)"
+        return f"{type(self).__name__}({len(self)} options, {self.n_states} states)"
+
+
+class SparseOptions(TabularOptions):
+    """`TabularOptions` that keep rows only for the states in which each option lives.
+
+    Elsewhere an option cannot start, ends at once, and takes any action evenly. The solvers and
+    tabular control work on these rows. Reading `policy`, `termination` or `initiation` builds the
+    whole tables.
+
+    Args:
+        parts: for each option, its rising `states`, and `policy[i, a]`, `termination[i]` and
+            `initiation[i]` there.
+        names: one for each option.
+        n_states: the world's.
+        first_state: the `start` of the env's observation space.
+        first_action: the `start` of its action space.
+    """
+
+    def __init__(
+        self,
+        parts: Iterable[Sequence[ArrayLike]],
+        names: Iterable[str] | None = None,
+        *,
+        n_states: int,
+        first_state: int = 0,
+        first_action: int = 0,
+    ) -> None:
+        self.n_states = check.integer("n_states", n_states)
+        self._parts = tuple(self._checked(*part) for part in parts)
+        self._dense: Tables | None = None
+        self._label(
+            names, check.integer("the options", len(self._parts)), first_state, first_action
+        )
+
+    def _checked(self, states: Any, policy: Any, termination: Any, initiation: Any) -> LocalTables:
+        states = check.array("states", states, (None,), 0, self.n_states - 1).astype(np.int64)
+        if (np.diff(states) <= 0).any():
+            raise ValueError(f"an option's states must rise, got {states}")
+        policy = check.distribution("policy", policy, (len(states), vars(self).get("n_actions")))
+        self.n_actions = policy.shape[1]
+        termination = check.array("termination", termination, states.shape, 0, 1)
+        initiation = check.array("initiation", initiation, states.shape, 0, 1) > 0
+        return LocalTables._make(map(check.frozen, (states, policy, termination, initiation)))
+
+    @property
+    def tables(self) -> Tables:  # type: ignore[override]
+        """The whole tables, which are built when they are first read."""
+        if self._dense is None:
+            self._dense = Tables._make(map(check.frozen, self._at(np.arange(self.n_states))))
+        return self._dense
+
+    @property
+    def ignores_state(self) -> bool:
+        return False
+
+    def local(self, index: int) -> LocalTables:
+        return LocalTables._make(array.view() for array in self._parts[index])
+
+    def _at(self, states: NDArray[np.int64]) -> Tables:
+        """Return the tables at some rising states."""
+        tables = absent(len(states), len(self), self.n_actions)
+        for o, (own, *rows) in enumerate(self._parts):
+            wanted = np.isin(own, states)
+            for table, values in zip(tables, rows, strict=True):
+                table[states.searchsorted(own[wanted]), o] = values[wanted]
+        return tables
+
+    def tables_at(self, observations: Sequence[Any]) -> Tables:
+        states, order = np.unique(self._rows(observations), return_inverse=True)
+        return Tables._make(table[order] for table in self._at(states))
+
+    def option(self, index: int) -> Option:
+        states, *rows = part = self._parts[index]
+        columns = (
+            LocalColumn(self.n_states, states, values, elsewhere[0, 0])
+            for values, elsewhere in zip(rows, absent(1, 1, self.n_actions), strict=True)
+        )
+        return self._option(index, columns, part.initiation.sum() == self.n_states)
+
+    def _slice(self, chosen: slice) -> TabularOptions:
+        return from_local(self._parts[chosen], self.names[chosen], **self.sizes)
+
+
+def from_local(parts: Sequence[LocalTables], names: list[str], **sizes: int) -> TabularOptions:
+    """Join single options, as `SparseOptions` if that saves much room."""
+    options = SparseOptions(parts, names, **sizes)
+    if sum(len(part.states) for part in parts) < SPARSE_BELOW * len(parts) * options.n_states:
+        return options
+    return TabularOptions(*options.tables, names, **sizes)
+
+
+def _resized(options: TabularOptions, sizes: dict[str, int]) -> TabularOptions:
+    """Return options that fit a world, with its `sizes`."""
+    if sizes.items() <= options.sizes.items():
+        return options
+    if isinstance(options, SparseOptions):
+        return SparseOptions(map(options.local, range(len(options))), options.names, **sizes)
+    return TabularOptions(*options.tables, options.names, **sizes)
 
 
 def primitive_options(env: World) -> TabularOptions:
-    """Return one one-step option for each action of an env or a `FiniteMDP`."""
+    """Make a one-step option of each action.
+
+    Args:
+        env: an env with Discrete actions, or a `FiniteMDP`.
+
+    Returns:
+        The options, which can start anywhere.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> primitive_options(gym.make("FourRooms-v0")).names
+        ['action 0', 'action 1', 'action 2', 'action 3']
+    """
     n, sizes = sizes_of(env)
     names = [f"action {a + sizes.get('first_action', 0)}" for a in range(n)]
     return TabularOptions(np.eye(n)[None], np.ones((1, n)), None, names, **sizes)
@@ -345,10 +503,24 @@ def random_options(
     seed: int | None = 0,
     bias: tuple[float, float] = (0.5, 1.0),
 ) -> TabularOptions:
-    """Return the options of Kumar and Precup (2017): `n_policies * len(terminations)` of them.
+    """Make the random options of Kumar and Precup (2017), which ignore the state.
 
-    Each policy favours one action, drawn uniformly, with a probability drawn from the range `bias`,
-    and takes the others evenly. It is paired with each constant termination probability.
+    Each policy favours one action, drawn uniformly, and takes the others evenly.
+
+    Args:
+        env: an env with Discrete actions, or a `FiniteMDP`.
+        n_policies: how many policies to draw.
+        terminations: constant probabilities of ending. Each policy is paired with each.
+        seed: of the draws.
+        bias: the range from which the favoured action's probability is drawn.
+
+    Returns:
+        `n_policies * len(terminations)` options.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> random_options(gym.make("FourRooms-v0"))
+        TabularOptions(200 options, 104 states)
     """
     n_actions, sizes = sizes_of(env)
     n = check.integer("n_policies", n_policies, 1, 10**6)
@@ -406,13 +578,20 @@ def _tabulated(options: Sequence[Option], world: Tabulator) -> TabularOptions:
         return source.tables
 
     if isinstance(options, TabularOptions):
-        tables = tables_of(options)
-        if all(getattr(options, key) == value for key, value in world.sizes.items()):
-            return options
-        return TabularOptions(*tables, options.names, **world.sizes)
+        options.check_fits(world.n_states, world.n_actions)
+        return _resized(options, world.sizes)
 
     options = as_list(options)
+    if any(x.origin and isinstance(x.origin[0], SparseOptions) for x in options):
+        singles = (_tabulated(_alone(option), world) for option in options)
+        return from_local([x.local(0) for x in singles], [x.name for x in options], **world.sizes)
     check.fits_in_memory("the table of options", world.n_states, len(options), world.n_actions)
     columns = _columns(options, tables_of)
     tables = _side_by_side([columns.get(o) or world.column(x, o) for o, x in enumerate(options)])
     return TabularOptions(*tables, [option.name for option in options], **world.sizes)
+
+
+def _alone(option: Option) -> Sequence[Option]:
+    """Return one option in a sequence, which is a slice of its tables if it has any."""
+    source, index = option.origin or (None, 0)
+    return source[index : index + 1] if isinstance(source, TabularOptions) else [option]

@@ -15,6 +15,7 @@ from gym_options import _checks as check
 from gym_options._choosing import epsilon_greedy_probabilities
 from gym_options._encoding import Floats
 from gym_options._running import OptionState, option_statistics
+from gym_options._sparse import Packing
 from gym_options._states import unbatched
 from gym_options.agents.core.agent import Agent, EnvOrId
 from gym_options.agents.core.arrays import Arrays
@@ -47,6 +48,7 @@ class ActingAgent(Agent):
     """
 
     _reports_options = False
+    _packs = False  # Whether the rule lets sparse options share columns, which are its choices.
 
     def _choose_among(
         self,
@@ -63,8 +65,10 @@ class ActingAgent(Agent):
             self._n_choices = int(check.discrete("action", self.action_space, way_out).n)
             self._n_actions = self._n_choices
             return None
-        self._given = GivenOptions(options, self.env, self._inputs, cut, tables_only=tables_only)
-        self._n_choices, self._n_actions = self._given.n, self._given.tables.policy.shape[2]
+        self._given = GivenOptions(
+            options, self.env, self._inputs, cut, tables_only=tables_only, packed=self._packs
+        )
+        _, self._n_choices, self._n_actions = self._given.tables.policy.shape
         return self._given.options
 
     def _cut(self, space: gym.Space[Any] | None = None) -> OptionInputs | None:
@@ -83,13 +87,21 @@ class ActingAgent(Agent):
     def _tables(self) -> OptionTables | None:
         return self._given.tables if self._given else None
 
-    def _execution(self, slots: int = 2) -> Execution:
-        """Return the running option's record, for a rule that keeps `slots` states' features."""
+    @property
+    def _packing(self) -> Packing | None:
+        return self._given.packing if self._given else None
+
+    def _by_option(self, table: Any, states: Any = ..., fill: float = 0) -> Any:
+        """Return `[i, option, ...]` at some states, given `[i, choice, ...]`."""
+        return table if self._packing is None else self._packing.spread(table, states, fill)
+
+    def _execution(self, places: int | None = None) -> Execution:
+        """Return the running option's record, whose `state` is one of `places`, or as usual."""
         limits = {"option": self._n_choices, "action": self._n_actions}
-        limits["state"] = self._inputs.n_places(slots)
+        limits["state"] = places or self._inputs.n_places(2)
         return Execution(
             now=self._arrays.records("now", NOW, below=limits),
-            usage=self._arrays.integers("usage", self._n_choices),
+            usage=self._arrays.integers("usage", self.n_choices),
         )
 
     def _optimism(self, optimistic: bool) -> Optimism | None:
@@ -110,6 +122,9 @@ class ActingAgent(Agent):
 
     @cached_property
     def _actor(self) -> Actor:
+        return self._new_actor()
+
+    def _new_actor(self) -> Actor:
         return Actor(
             features=(features := self._inputs.slots(Arrays(), "features", 1)),
             chooser=self._chooser(),
@@ -134,7 +149,7 @@ class ActingAgent(Agent):
     @property
     def n_choices(self) -> int:
         """The number of options or, without options, of actions."""
-        return self._n_choices
+        return self._n_choices if self._packing is None else len(self._packing.column)
 
     @property
     def option_statistics(self) -> dict[str, Any]:
@@ -182,10 +197,20 @@ class ActingAgent(Agent):
         if live is not None:
             actions = self._run_live(live, observation, batch, running, greedy)
         elif n:
-            stream = self._predict_stream
-            decide(self._actor, batch, option, carried, switched, greedy, stream, actions)
-            actions += start_of(self.action_space)
+            actions = self._run_tables(batch, running, greedy) + start_of(self.action_space)
         return actions if batched else actions[0], running if self._reports_options else None
+
+    def _run_tables(self, batch: Any, running: OptionState, greedy: bool) -> Any:
+        """Advance options that the kernel can read."""
+        (option, switched, survival), packing = running, self._packing
+        actions, stream = np.zeros(len(batch), np.int64), self._predict_stream
+        choice = option if packing is None else packing.column.take(option, mode="wrap")
+        if packing is not None:
+            switched |= packing.member[batch, choice] != option
+        decide(self._actor, batch, choice, survival, switched, greedy, stream, actions)
+        if packing is not None:
+            option[:] = packing.member[batch, choice]
+        return actions
 
     def _run_live(
         self, live: LiveOptions, observations: Any, batch: Any, running: OptionState, greedy: bool
@@ -256,7 +281,13 @@ class ActingAgent(Agent):
         q, mu = self._option_values(read), self._mu(batch, read, self._allowed(observations, batch))
         policy, beta = self._options_at(observations, batch)
         value = self._state_values(read) if q is None else (mu * q).sum(axis=1)
-        return Inspection(q=q, beta=beta, mu=mu, policy=policy, value=value)
+        return Inspection(
+            q=self._by_option(q, batch),
+            beta=self._by_option(beta, batch, fill=1),
+            mu=self._by_option(mu, batch),
+            policy=self._by_option(policy, batch, fill=1 / self._n_actions),
+            value=value,
+        )
 
 
 class OptionAgent(ActingAgent):

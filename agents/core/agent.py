@@ -41,7 +41,7 @@ class Agent(Configured, SB3Model):
     def __post_init__(self) -> None:
         self.env = env = checked_env(self.env)
         self._spaces = env.observation_space, env.action_space
-        self._inputs = Inputs(env.observation_space, self.settings.get("features"))
+        self._inputs = Inputs(env.observation_space, vars(self).get("features"))
         if self._inputs.features is not None:
             vars(self)["features"] = self._inputs.features
         self._arrays = Arrays()
@@ -220,6 +220,7 @@ class Agent(Configured, SB3Model):
         if reset_num_timesteps:
             self._runner.restart()
         self._start_clock()
+        self._before_learning()
         training.train(
             self,
             self._runner,
@@ -229,7 +230,14 @@ class Agent(Configured, SB3Model):
             callback=callback,
             progress_bar=progress_bar,
         )
+        self._after_learning()
         return self
+
+    def _before_learning(self) -> None:
+        """Check what is too slow to check before each chunk of steps."""
+
+    def _after_learning(self) -> None:
+        """Report anything that the user should know."""
 
     def _advance(self, steps: int, episodes: int) -> None:
         self._runner.advance(self._learner, steps, episodes)

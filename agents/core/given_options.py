@@ -13,6 +13,7 @@ from gym_options import _checks as check
 from gym_options._encoding import Floats
 from gym_options._env_code import departure_from_model
 from gym_options._purity import Watches
+from gym_options._sparse import Packing, pack
 from gym_options._states import States, is_finite
 from gym_options._tabulation import reads_of
 from gym_options.agents.core.inputs import Inputs
@@ -23,96 +24,59 @@ from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.rules.execution import OptionTables
 from gym_options.execution import Executor
 from gym_options.mdp import FiniteMDP
-from gym_options.options import NotTabularError, Option, TabularOptions, as_list, known_tables
+from gym_options.options import (
+    NotTabularError,
+    Option,
+    SparseOptions,
+    TabularOptions,
+    as_list,
+    known_tables,
+)
 
 
-class GivenOptions:
-    """Checks options against an env, and lays them out for the rules.
+class Tabulation:
+    """Makes tables of options, over the states of what they see.
 
     Args:
         options: callables of what they see, or tables over its states.
         env: the agent's.
         inputs: how the agent sees observations.
         cut: the part of an observation that the options see, or None for all of it.
-        tables_only: refuse options that are not known to equal tables.
+        needed: freeze even options that read variables, and then watch those.
 
-    Attributes:
-        options: the options as the agent keeps and saves them.
-        tables: for the rules, with a row for each of the agent's states or one for all.
-        live: what runs the options in Python, unless they are tables.
+    Raises:
+        NotTabularError: the options are not known to equal tables.
     """
 
     def __init__(
         self,
-        options: Sequence[Option] | None,
+        options: Any,
         env: gym.Env[Any, Any],
         inputs: Inputs,
         cut: OptionInputs | None,
         *,
-        tables_only: bool,
+        needed: bool,
     ) -> None:
-        self._inputs, self._cut = inputs, cut
-        self._seen_space = cut.space if cut else inputs.space
-        self._seen = States(self._seen_space) if is_finite(self._seen_space) else None
-        self._watches: Watches | None = None
-        self.live: LiveOptions | None = None
-        self.options: Sequence[Option]
-        options = self._unwrapped(options)
-        self.n = len(listed := as_list(options))
-        try:
-            self._lay_out(self._as_tables(options, listed, env, tables_only), env)
-        except NotTabularError:
-            if tables_only:
-                raise
-            if isinstance(options, TabularOptions):
-                listed = list(for_observations(options, self._seen_space, None))
-            self.live = LiveOptions(Executor(listed, self._seen_space, env.action_space), cut)
-            self.tables, self.options = self.live.tables, listed
-
-    def _unwrapped(self, options: Any) -> Any:
-        """Options that number the very inputs that these are to see are their own tables."""
-        if isinstance(options, NumberedOptions) and options.states.space == self._seen_space:
-            inputs = [cut and cut.chosen for cut in (options.cut, self._cut)]
-            if inputs[0] == inputs[1]:
-                return options.tables
-        return options
-
-    def _as_tables(
-        self, options: Any, listed: list[Option], env: gym.Env[Any, Any], needed: bool
-    ) -> TabularOptions:
-        """Options that read variables are frozen only if that is `needed`, and are then watched."""
-        seen, numbered = self._seen, self._inputs.states is not None
+        space, self._watches = cut.space if cut else inputs.space, None
+        seen = States(space) if is_finite(space) else None
+        self.tables: TabularOptions
         if isinstance(options, TabularOptions):
-            options.check_fits(
-                seen.n if seen else None, int(check.discrete("action", env.action_space).n)
-            )
-            if numbered or len(options.tables.policy) == 1:
-                return options
-        if seen is None or not numbered:
+            n_actions = int(check.discrete("action", env.action_space).n)
+            options.check_fits(seen.n if seen else None, n_actions)
+            if inputs.states or options.ignores_state:
+                self.tables = options
+                return
+        listed = as_list(options)
+        if seen is None or inputs.states is None:
             raise NotTabularError("options must ignore observations that are not Discrete")
-        watches = Watches.of(read for option in listed for read in reads_of(option).values())
-        if watches and not needed:
+        self._watches = Watches.of(read for option in listed for read in reads_of(option).values())
+        if self._watches and not needed:
             raise NotTabularError("options read data that may change")
-        if isinstance(self._seen_space, gym.spaces.Discrete):
-            tables = known_tables(listed, env)
+        if isinstance(space, gym.spaces.Discrete):
+            self.tables = known_tables(listed, env)
         else:
             numbers = NoEnv(gym.spaces.Discrete(seen.n), env.action_space)
-            tables = known_tables(listed, numbers, observe=seen.observation)
-        self._watches = watches
-        return tables
-
-    def _lay_out(self, options: TabularOptions, env: gym.Env[Any, Any]) -> None:
-        self.options = for_observations(options, self._inputs.space, self._cut)
-        rows: Any = ...  # A view, whose shape stays even if that of the user's array is assigned.
-        if self._cut and self._inputs.states and len(options.tables.policy) > 1:
-            check.fits_in_memory(
-                "the table of options", self._inputs.states.n, *options.policy.shape[1:]
-            )
-            rows = seen_states(self._inputs.states, self._cut)
-        policy, termination, initiation = (check.frozen(x[rows]) for x in options.tables)
-        if not initiation.all():
-            initiation = check.frozen(covering(initiation, env, "no option can start") > 0)
-        self.tables = OptionTables(policy, termination, None if initiation.all() else initiation)
+            self.tables = known_tables(listed, numbers, observe=seen.observation)
 
     def check_unchanged(self) -> None:
         """Raise if the options read data that has changed since they were made tables."""
@@ -124,6 +88,91 @@ class GivenOptions:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_watches": None}
+
+
+def unwrapped(options: Any, space: gym.Space[Any], cut: OptionInputs | None) -> Any:
+    """Options that number the very inputs that they are now to see are their own tables."""
+    if not isinstance(options, NumberedOptions):
+        return options
+    same_inputs = (options.cut and options.cut.chosen) == (cut and cut.chosen)
+    same_space = options.states.space == (cut.space if cut else space)
+    return options.tables if same_inputs and same_space else options
+
+
+class GivenOptions:
+    """Checks options against an env, and lays them out for the rules.
+
+    Args:
+        options: callables of what they see, or tables over its states.
+        env: the agent's.
+        inputs: how the agent sees observations.
+        cut: the part of an observation that the options see, or None for all of it.
+        tables_only: refuse options that are not known to equal tables.
+        packed: let `SparseOptions` share columns.
+
+    Attributes:
+        options: the options as the agent keeps and saves them.
+        tables: for the rules, with a row for each of the agent's states or one for all.
+        packing: which option has each column of `tables`, if they share columns.
+        live: what runs the options in Python, unless they are tables.
+    """
+
+    def __init__(
+        self,
+        options: Sequence[Option] | None,
+        env: gym.Env[Any, Any],
+        inputs: Inputs,
+        cut: OptionInputs | None,
+        *,
+        tables_only: bool,
+        packed: bool = False,
+    ) -> None:
+        self.packing: Packing | None = None
+        self.live: LiveOptions | None = None
+        self.options: Sequence[Option]
+        self._tabulation: Tabulation | None = None
+        given = unwrapped(options, inputs.space, cut)
+        try:
+            self._tabulation = Tabulation(given, env, inputs, cut, needed=tables_only)
+        except NotTabularError:
+            if tables_only:
+                raise
+            space = cut.space if cut else inputs.space
+            if isinstance(given, TabularOptions):
+                given = for_observations(given, space, None)
+            self.options = as_list(given)
+            self.live = LiveOptions(Executor(self.options, space, env.action_space), cut)
+            self.tables = self.live.tables
+        else:
+            self.options = for_observations(self._tabulation.tables, inputs.space, cut)
+            self._lay_out(self._tabulation.tables, env, inputs, cut, packed)
+
+    def _lay_out(
+        self,
+        options: TabularOptions,
+        env: gym.Env[Any, Any],
+        inputs: Inputs,
+        cut: OptionInputs | None,
+        packed: bool,
+    ) -> None:
+        packs = packed and isinstance(options, SparseOptions)
+        tables, packing = pack(options) if packs else (options.tables, None)
+        rows: Any = ...  # A view, whose shape stays even if that of the user's array is assigned.
+        if cut and inputs.states and not options.ignores_state:
+            check.fits_in_memory("the table of options", inputs.states.n, *tables.policy.shape[1:])
+            rows = seen_states(inputs.states, cut)
+        policy, termination, initiation = (check.frozen(x[rows]) for x in tables)
+        if not initiation.all():
+            initiation = check.frozen(covering(initiation, env, "no option can start") > 0)
+        self.tables = OptionTables(policy, termination, None if initiation.all() else initiation)
+        if packing is not None:
+            self.packing = Packing(packing.member[rows], packing.column)
+            self.tables = self.tables._replace(member=self.packing.member)
+
+    def check_unchanged(self) -> None:
+        """Raise if the options read data that has changed since they were made tables."""
+        if self._tabulation:
+            self._tabulation.check_unchanged()
 
     def restrict(self, name: str, mu: Floats, env: gym.Env[Any, Any]) -> Floats:
         """Return a policy over options that chooses only those that can start."""

@@ -72,7 +72,7 @@ def for_observations(
     tables: TabularOptions, space: gym.Space[Any], cut: OptionInputs | None
 ) -> MarkovOptions:
     """Return tables over what some options see, as options that take whole observations."""
-    if len(tables.tables.policy) == 1 or (cut is None and isinstance(space, gym.spaces.Discrete)):
+    if tables.ignores_state or (cut is None and isinstance(space, gym.spaces.Discrete)):
         return tables
     return NumberedOptions(tables, space, cut.chosen if cut else None)
 

@@ -15,14 +15,15 @@ from gym_options import features
 from gym_options._files import find_saved, read_header, replacing
 from gym_options.agents.core import migration
 from gym_options.agents.core.numbered_options import NumberedOptions
-from gym_options.options import TabularOptions
+from gym_options.agents.core.subtasks import Repertoire
+from gym_options.options import SparseOptions, TabularOptions
 
 FORMAT_VERSION = 2
 
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        TabularOptions, NumberedOptions,
+        TabularOptions, SparseOptions, NumberedOptions, Repertoire,
         features.OneHot, features.TableFeatures, features.TileCoding, features.RBF,
         spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Dict,
         spaces.Tuple,
@@ -50,10 +51,23 @@ def _arguments(value: Any) -> dict[str, Any]:
         return {"n": value.n}
     if isinstance(value, spaces.Dict | spaces.Tuple):
         return {"spaces": list(value.items() if isinstance(value, spaces.Dict) else value)}
+    if isinstance(value, SparseOptions):
+        parts = [value.local(o) for o in range(len(value))]
+        joined = [np.concatenate(column) for column in zip(*parts, strict=True)]
+        ends = np.cumsum([len(part.states) for part in parts])
+        return {"joined": joined, "ends": ends, "names": value.names, **value.sizes}
     if isinstance(value, TabularOptions):
-        names = "names", "n_states", "first_state", "first_action"
-        return {**value.tables._asdict(), **{name: getattr(value, name) for name in names}}
+        return {**value.tables._asdict(), "names": value.names, **value.sizes}
     return dict(value.arguments)
+
+
+def _made(kind: Any, arguments: dict[str, Any]) -> Any:
+    """Undo `_arguments`."""
+    if kind is SparseOptions:
+        ends = arguments.pop("ends")[:-1]
+        columns = (np.split(column, ends) for column in arguments.pop("joined"))
+        return SparseOptions(zip(*columns, strict=True), **arguments)
+    return kind(**arguments)
 
 
 def write(path: Any, lineage: list[str], contents: dict[str, Any]) -> None:
@@ -93,7 +107,7 @@ def read(path: Any, agent: str) -> dict[str, Any]:
         parts = (value["arguments"] or {}).get("spaces", ())
         if not value["$kind"] or any(map(is_unsaved, parts)):
             return Unsaved
-        return _KINDS[value["$kind"]](**value["arguments"])
+        return _made(_KINDS[value["$kind"]], value["arguments"])
 
     with reading(path):
         saved = dict(json.loads(json.dumps(header), object_hook=decode))

@@ -112,11 +112,12 @@ class TDAgent(ActingAgent):
 
         Assign to it to start from other weights.
         """
-        return self._weights.copy()
+        return np.asarray(self._by_option(self._weights.copy()))
 
     @weights.setter
     def weights(self, weights: Any) -> None:
-        self._assign(check.array("weights", weights, self._weights.shape))
+        weights = check.array("weights", weights, self.weights.shape)
+        self._assign(weights if self._packing is None else self._packing.gathered(weights))
 
     def _assign(self, weights: Floats) -> None:
         self._weights[...] = weights
@@ -133,5 +134,5 @@ class TDAgent(ActingAgent):
             Q for each choice, or in prediction V.
         """
         batch, batched = self._inputs.batch(observation)
-        values = self._inputs.reader(batch)(self._weights)
+        values = self._by_option(self._inputs.reader(batch)(self._weights), batch)
         return values if batched else values[0]

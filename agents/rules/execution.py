@@ -32,12 +32,25 @@ class Execution(NamedTuple):
 class OptionTables(NamedTuple):
     """Given options, with a row for each state or one for all. `initiation` may be None.
 
-    In place of these tables, None stands for the primitive actions.
+    In place of these tables, None stands for the primitive actions. With `member[s, column]`,
+    sparse options share columns, and a rule's `option` is a column.
     """
 
     policy: Floats
     termination: Floats
     initiation: Any
+    member: Any = None
+
+
+def _member(member: Any, state: Any, column: int) -> int:
+    if member is None:
+        return column
+    return int(member[u64(state), u64(column)])
+
+
+def has_left(options: Any, state: int, next_state: Any, column: int) -> bool:
+    """Whether a step has led to where another option has this one's column."""
+    return _member(options.member, state, column) != _member(options.member, next_state, column)
 
 
 def start(now: Any, option: int, state: int) -> None:
@@ -52,12 +65,12 @@ def collect(now: Any, reward: float, gamma: float) -> None:
     now.discount *= gamma
 
 
-def take(execution: Execution, action: int) -> int:
+def take(execution: Execution, option: int, action: int) -> int:
     """Note the running option's next action, and return it."""
     now = execution.now[0]
     now.action = action
     now.steps += 1
-    execution.usage[u64(now.option)] += 1
+    execution.usage[u64(option)] += 1
     return action
 
 
@@ -66,8 +79,9 @@ def act(options: Any, execution: Execution, observation: Any, stream: Stream) ->
     option = execution.now[0].option
     if options is None:
         uniform(stream)  # Drawn all the same, so that primitive options give the very same run.
-        return take(execution, option)
-    return take(execution, categorical(row_of(options.policy, observation)[u64(option)], stream))
+        return take(execution, option, action=option)
+    action = categorical(row_of(options.policy, observation)[u64(option)], stream)
+    return take(execution, _member(options.member, observation, option), action)
 
 
 def termination_of(options: Any, observation: Any, option: int) -> float:
@@ -77,10 +91,13 @@ def termination_of(options: Any, observation: Any, option: int) -> float:
     return float(row_of(options.termination, observation)[u64(option)])
 
 
-def ends(options: Any, observation: Any, option: int, stream: Stream) -> bool:
-    """Draw whether an option ends here."""
+def ends(options: Any, now: Any, observation: Any, stream: Stream) -> bool:
+    """Draw whether the running option ends here."""
     u = uniform(stream)
-    return options is None or u < termination_of(options, observation, option)
+    if options is None:
+        return True
+    beta = termination_of(options, observation, now.option)
+    return (u < beta) | has_left(options, now.state, observation, now.option)
 
 
 def _mask(initiation: Any, observation: Any, scores: Floats, masked: float) -> None:

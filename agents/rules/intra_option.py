@@ -15,7 +15,14 @@ from gym_options._encoding import Floats
 from gym_options._sampling import Stream
 from gym_options.agents.rules.equations import arrival_value, decayed, discount_after, td_target
 from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
-from gym_options.agents.rules.execution import Execution, act, ends, mask_unavailable, start
+from gym_options.agents.rules.execution import (
+    Execution,
+    act,
+    ends,
+    has_left,
+    mask_unavailable,
+    start,
+)
 from gym_options.agents.rules.optimism import raise_for_reward, raise_if_new
 from gym_options.agents.rules.weights import row_of, u64, values
 
@@ -43,7 +50,8 @@ def _update(m: Memory, reward: float, discount: float, next_state: int, v: float
     pi, beta = row_of(m.by_action, state)[action], row_of(m.options.termination, next_state)
     q, q_u, next_q = m.q[state], m.q_u[state, action * u64(n_options) :], m.q[u64(next_state)]
     for o in range(n_options):
-        target = td_target(reward, discount, arrival_value(next_q[o], v, beta[o], cost=0.0))
+        ending = 1.0 if has_left(m.options, state, next_state, o) else beta[o]
+        target = td_target(reward, discount, arrival_value(next_q[o], v, ending, cost=0.0))
         step = alpha * (target - q_u[o])
         q_u[o] += step
         q[o] += pi[o] * step
@@ -63,7 +71,7 @@ def q_learning(m: Memory, state: int, reward: float, event: int, stream: Stream)
         _update(m, reward, discount_after(event, m.gamma), state, bounded(best.value))
         if event != STEP:
             return 0
-    if event == START or ends(m.options, state, now.option, stream):
+    if event == START or ends(m.options, now, state, stream):
         start(now, epsilon_greedy_given(best, q, m.epsilon, stream), state)
     now.state = state
     return act(m.options, m.execution, state, stream)

@@ -43,7 +43,7 @@ def accumulate(m: Memory, observation: Any, reward: float, event: int, stream: S
     now, features = m.execution.now[0], m.features
     if event != START:
         collect(now, reward, m.gamma)
-    if event != STEP or ends(m.options, observation, now.option, stream):
+    if event != STEP or ends(m.options, now, observation, stream):
         state, began = locate(features, observation, now.state), now.state
         if event != START:
             block = now.option % len(m.phi_reward)

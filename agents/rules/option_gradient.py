@@ -303,4 +303,4 @@ def option_critic(m: Memory, observation: Any, reward: float, event: int, stream
     now.started += ended
     note_use(m.roles, observation, option)
     _read_pi(m.fixed, known, options, observation, seen, option, pi)
-    return take(m.execution, categorical(pi, stream))
+    return take(m.execution, option, categorical(pi, stream))

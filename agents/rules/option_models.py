@@ -52,4 +52,4 @@ def model_learning(m: Memory, state: int, reward: float, event: int, stream: Str
         if event != STEP:
             return 0
     m.execution.now[0].state = state
-    return take(m.execution, categorical(row_of(m.behaviour, state), stream))
+    return take(m.execution, 0, categorical(row_of(m.behaviour, state), stream))

@@ -70,7 +70,7 @@ def n_step_td(m: Memory, observation: Any, reward: float, event: int, stream: St
     now, mu = m.execution.now[0], m.scratch
     state = locate(m.features, observation, now.state)
     drawn = draw_option(m.options, m.mu, observation, mu, stream)
-    ended = event == START or ends(m.options, observation, now.option, stream)
+    ended = event == START or ends(m.options, now, observation, stream)
     queued = 0 if event == START else m.queued[0]
     if queued:
         m.queue[queued - 1].reward = reward

@@ -101,7 +101,7 @@ def control(m: Memory, observation: Any, reward: float, event: int, stream: Stre
     if event != START:
         collect(now, reward, m.gamma)
         raise_for_reward(m.optimism, reward, m.gamma, m.theta, None)
-        ended = ends(m.options, observation, now.option, stream)
+        ended = ends(m.options, now, observation, stream)
     if ended or event != STEP:
         state = locate(m.features, observation, now.state)
         if event != TERMINATED:
@@ -139,7 +139,7 @@ def prediction(m: Memory, observation: Any, reward: float, event: int, stream: S
     now, mu = m.execution.now[0], m.scratch
     if event != START:
         collect(now, reward, m.gamma)
-    if event != STEP or ends(m.options, observation, now.option, stream):
+    if event != STEP or ends(m.options, now, observation, stream):
         state = locate(m.features, observation, now.state)
         discount = discount_after(event, now.discount)
         if event != START:

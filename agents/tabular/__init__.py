@@ -2,6 +2,7 @@
 
 from gym_options.agents.tabular.actor_critics import ActorCritic, TabularOptionCritic
 from gym_options.agents.tabular.control import IntraOptionQLearning, QLearning, Sarsa, SMDPQLearning
+from gym_options.agents.tabular.dyna import OptionDyna
 from gym_options.agents.tabular.prediction import (
     TD,
     AugmentedTD,
@@ -16,6 +17,7 @@ __all__ = [
     "IntraOptionModelLearning",
     "IntraOptionQLearning",
     "IntraOptionTD",
+    "OptionDyna",
     "QLearning",
     "SMDPQLearning",
     "Sarsa",

@@ -26,6 +26,7 @@ class _ValueLearning(TDAgent):
     initial_value: float = number(0.0, "is added to where values start.", -np.inf, fixed=True)
 
     PRESETS = {"thesis": {"learning_rate": 0.5, "epsilon": 0.01, "optimistic": False}}
+    _packs = True
 
     @property
     def q_values(self) -> Floats:

@@ -8,63 +8,77 @@ from scipy.sparse.linalg import eigsh
 
 from gym_options import _checks as check
 from gym_options.discovery.betweenness import betweenness
-from gym_options.discovery.subgoals import stacked, state_graph, subgoal_options
+from gym_options.discovery.subgoals import subgoal_options
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
-from gym_options.planning import solve
+from gym_options.planning.problem import Floats, state_graph
+from gym_options.planning.subtasks import TabularSubtask, plan_options
 
 EXACT_BETWEENNESS = 1000
 """With more states than this, betweenness is estimated from `SOURCES` seeded sources."""
 SOURCES = 50
 
 
-def _undirected(mdp: FiniteMDP) -> csr_array:
+def undirected(mdp: FiniteMDP) -> csr_array:
+    """Return the graph that joins two states if a step can lead from either to the other."""
     graph = state_graph(mdp)
     graph = csr_array(graph.maximum(graph.T) - diags_array(graph.diagonal()))
     graph.eliminate_zeros()
     return graph
 
 
-def eigenoptions(mdp: FiniteMDP, n: int) -> TabularOptions:
-    """Return `n` eigenoptions (Machado, Bellemare and Bowling, 2017), smoothest first.
+def smoothest(laplacian: csr_array, n: int) -> Floats:
+    """Return, as columns, the `n` eigenvectors of least eigenvalue."""
+    size = laplacian.shape[0]
+    if size <= max(1000, 2 * n):
+        return np.linalg.eigh(laplacian.toarray())[1][:, :n]
+    guess = np.random.default_rng(0).random(size)
+    values, vectors = eigsh(laplacian.tocsc(), n, sigma=-1e-9, v0=guess)
+    return np.asarray(vectors[:, values.argsort()])
 
-    Each non-constant eigenvector e of the graph Laplacian gives two, for e and -e. An option
-    collects the reward e(s') - e(s), and ends where nothing is left to gain.
+
+def climbing(name: str, height: Floats) -> TabularSubtask:
+    """Return the subtask of gaining height, which is over where nothing is left to gain."""
+    everywhere = np.ones(len(height), bool)
+    return TabularSubtask(
+        name=name,
+        states=np.arange(len(height)),
+        starts=everywhere,
+        goes_on=everywhere,
+        reward=lambda states, actions, arrived: height[arrived] - height[states],
+        may_stop=True,
+    )
+
+
+def eigenoptions(mdp: FiniteMDP, n: int) -> TabularOptions:
+    """Make eigenoptions (Machado, Bellemare and Bowling, 2017), smoothest first.
+
+    Each non-constant eigenvector e of the graph Laplacian gives two subtasks, for e and -e. Their
+    reward is e(s') - e(s), and they are done where nothing is left to gain.
+
+    Args:
+        mdp: the world.
+        n: how many.
+
+    Returns:
+        The options.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> eigenoptions(FiniteMDP.from_env(gym.make("FourRooms-v0")), 2).names
+        ['eigenvector 1+', 'eigenvector 1-']
     """
-    graph = _undirected(mdp)
+    graph = undirected(mdp)
     constant = csgraph.connected_components(graph)[0]
     n = check.integer("n", n, 1, 2 * (mdp.n_states - constant))
     check.fits_in_memory("the table of options", mdp.n_states, n, mdp.n_actions)
-    laplacian, wanted = csgraph.laplacian(graph), constant + (n + 1) // 2
-    if mdp.n_states <= max(1000, 2 * wanted):
-        vectors = np.linalg.eigh(laplacian.toarray())[1]
-    else:
-        guess = np.random.default_rng(0).random(mdp.n_states)
-        values, vectors = eigsh(laplacian.tocsc(), wanted, sigma=-1e-9, v0=guess)
-        vectors = vectors[:, values.argsort()]
-
-    # The planner gets one more action, which stops and pays nothing.
-    lengths = np.diff(mdp.indptr).reshape(mdp.n_states, -1)
-    source = np.repeat(np.arange(mdp.n_states), lengths.sum(axis=1))
-    indptr = np.append(0, np.cumsum(np.column_stack([np.ones(mdp.n_states, int), lengths])))
-    firsts, parts = mdp.indptr[: -1 : mdp.n_actions], []
-    for i in range(n):
-        e = vectors[:, constant + i // 2]
-        e = e / e[np.abs(e).argmax()] * (-1) ** i
-        columns = (
-            (mdp.probability, 1),
-            (mdp.next_state, 0),
-            (e[mdp.next_state] - e[source], 0),
-            (mdp.terminated, 1),
-        )
-        p, arrived, reward, ends = (np.insert(column, firsts, stop) for column, stop in columns)
-        best = solve(
-            FiniteMDP(mdp.n_actions + 1, indptr, p, arrived, reward, ends, gamma=0.99), tol=1e-10
-        )
-        going = (best.policy > 0) & (best.values > 1e-9)
-        policy = np.where(going[:, None], np.eye(mdp.n_actions)[best.policy - 1], 1 / mdp.n_actions)
-        parts.append((policy, ~going, going, f"eigenvector {i // 2 + 1}{'+-'[i % 2]}"))
-    return stacked(parts)
+    vectors = smoothest(csgraph.laplacian(graph), constant + (n + 1) // 2)[:, constant:]
+    subtasks = [
+        climbing(f"eigenvector {i}{mark}", sign * e / e[np.abs(e).argmax()])
+        for i, e in enumerate(vectors.T, 1)
+        for mark, sign in [("+", 1), ("-", -1)]
+    ]
+    return plan_options(mdp, subtasks[:n])
 
 
 def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
@@ -77,7 +91,7 @@ def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
     Returns:
         The states. Local maxima come first, and those within two steps of a chosen one come last.
     """
-    graph = _undirected(mdp)
+    graph = undirected(mdp)
     n = check.integer("n", n, 1, mdp.n_states)
     sources = np.arange(mdp.n_states)
     if mdp.n_states > EXACT_BETWEENNESS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -10,8 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from gym_options import _checks as check
-from gym_options.discovery.subgoals import Mask, reaching_policy, stacked
 from gym_options.options import TabularOptions
+from gym_options.planning.subtasks import Mask, TabularSubtask, arrival, plan_options
 
 
 def _grid(env: gym.Env[Any, Any]) -> Any:
@@ -61,25 +62,44 @@ def _rooms_and_hallways(
 
 
 def hallways(env: gym.Env[Any, Any], max_width: int = 2) -> list[tuple[int, int]]:
-    """Return the cells of a grid's hallways: gaps of up to `max_width` cells between rooms."""
+    """Find a grid's hallways.
+
+    Args:
+        env: a grid.
+        max_width: a hallway is a gap of up to this many cells between rooms.
+
+    Returns:
+        Their cells.
+    """
     layout = _grid(env).layout
     return [layout.cell(s) for s in np.flatnonzero(_rooms_and_hallways(layout, max_width)[1])]
 
 
 def hallway_options(env: gym.Env[Any, Any], max_width: int = 2) -> TabularOptions:
-    """Return an option from each room to each of its hallways. They ignore the env's goal.
+    """Make an option from each room to each of its hallways. They ignore the env's goal.
 
-    An option ends outside its room. It can start in the room and in the room's other hallways.
+    Args:
+        env: a grid.
+        max_width: a hallway is a gap of up to this many cells between rooms.
+
+    Returns:
+        The options. Each ends outside its room, and can start in the room and in the room's other
+        hallways. For many rooms they are `SparseOptions`.
+
+    Example:
+        >>> hallway_options(gym.make("FourRooms-v0"))
+        TabularOptions(8 options, 104 states)
     """
     grid = _grid(env)
-    mdp, (room, hallway, pairs) = grid.model_with(()), _rooms_and_hallways(grid.layout, max_width)
-    check.fits_in_memory("the table of hallway options", mdp.n_states, len(pairs), 4, itemsize=24)
-    parts = []
-    for r, h in pairs:
-        inside, target = room == r, hallway == h
-        starts = (inside | np.isin(hallway, pairs[pairs[:, 0] == r, 1])) & ~target
-        policy = reaching_policy(mdp, starts, inside, target, inside.sum())
-        parts.append(
-            (policy, ~inside, starts, f"room {r - 1} to {grid.layout.cell(target.argmax())}")
-        )
-    return stacked(parts)
+    room, hallway, pairs = _rooms_and_hallways(grid.layout, max_width)
+    in_room, in_hallway = ndimage.value_indices(room), ndimage.value_indices(hallway)
+
+    def subtasks() -> Iterator[TabularSubtask]:
+        for r, (rows,) in ndimage.value_indices(pairs[:, 0]).items():
+            (inside,), doors = in_room[r], [in_hallway[h][0] for h in pairs[rows, 1]]
+            for door in doors:
+                states = np.setdiff1d(np.concatenate([inside, *doors]), door)
+                name = f"room {r - 1} to {grid.layout.cell(door[0])}"
+                yield arrival(name, states, room[states] == r, door, depth=len(inside))
+
+    return plan_options(grid.model_with(()), subtasks())

@@ -33,6 +33,7 @@ from gym_options.planning.splittings import (
     polling_splitting,
     splitting,
 )
+from gym_options.planning.subtasks import subtask_options
 
 __all__ = [
     "ConvergenceError",
@@ -59,6 +60,7 @@ __all__ = [
     "solve",
     "splitting",
     "stationary_distribution",
+    "subtask_options",
     "successor_representation",
     "value_iteration",
 ]

@@ -16,13 +16,14 @@ from numpy.typing import ArrayLike
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
-from gym_options.options import Option, TabularOptions
+from gym_options.options import Option, SparseOptions, TabularOptions
 from gym_options.planning import undiscounted
 from gym_options.planning.chains import episodic, not_converged
 from gym_options.planning.evaluation import action_values, evaluate
 from gym_options.planning.intra_option import PairSweeps
 from gym_options.planning.iteration import MAX_SWEEPS, iterate
 from gym_options.planning.option_values import pair_values
+from gym_options.planning.packed import solve_packed
 from gym_options.planning.problem import Floats, Solution, as_mdp, as_tables, weights
 
 Options = Sequence[Option] | None
@@ -90,10 +91,8 @@ def _control(
     follow: int | None,
     exact: bool = False,
 ) -> Solution:
-    tol, max_iterations = (
-        check.positive("tol", tol),
-        check.integer("max_iterations", max_iterations),
-    )
+    tol = check.positive("tol", tol)
+    max_iterations = check.integer("max_iterations", max_iterations)
     mdp = episodic(mdp)
     if options is None:
         if influence is not None:
@@ -108,6 +107,12 @@ def _control(
             mdp.transitions, mdp.expected_reward, mdp.gamma, tol, max_iterations, follow, ends
         )
     tables = as_tables(mdp, options)
+    if isinstance(tables, SparseOptions):
+
+        def solver_of_columns(columns: TabularOptions, barred: Any) -> Solution:
+            return _control(mdp, columns, tol, barred, max_iterations, follow, exact)
+
+        return solve_packed(mdp, tables, influence, solver_of_columns)
     allowed = weights(mdp, tables, influence)
     if mdp.gamma == 1:
         return undiscounted.solve_options(mdp, tables, allowed > 0, tol, max_iterations)

@@ -41,8 +41,9 @@ def option_parts(
     mdp: FiniteMDP, options: TabularOptions, o: int
 ) -> tuple[csr_array, csr_array, Floats]:
     """Return an option's discounted steps that go on and that stop, and its rewards."""
-    P, r = chain(mdp, options.policy[:, o])
-    beta = options.termination[:, o]
+    option = options[o : o + 1]  # Sparse options need not be spread out all at once.
+    P, r = chain(mdp, option.policy[:, 0])
+    beta = option.termination[:, 0]
     return (
         P @ sparse.diags_array(mdp.gamma * (1 - beta)),
         P @ sparse.diags_array(mdp.gamma * beta),
@@ -86,6 +87,6 @@ def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
     reward = np.empty((mdp.n_states, len(options)))
     for o in range(len(options)):
         going_on, stopping, r = option_parts(mdp, options, o)
-        ending = chain_ending(mdp, options.policy[:, o]) + stopping.sum(axis=1)
+        ending = chain_ending(mdp, options[o : o + 1].policy[:, 0]) + stopping.sum(axis=1)
         reward[:, o] = Resolvent(going_on, r != 0, ending=ending)(r)
     return Models(reward, _Transitions(mdp, options))

@@ -43,6 +43,14 @@ def as_tables(mdp: FiniteMDP, options: Sequence[Option]) -> TabularOptions:
     return known_tables(options, as_mdp(mdp))
 
 
+def state_graph(mdp: FiniteMDP) -> csr_array:
+    """Return the edges that some action can take, those that end the episode included."""
+    possible = as_mdp(mdp).probability > 0
+    source = np.repeat(np.arange(mdp.n_states), np.diff(mdp.indptr[:: mdp.n_actions]))
+    edges = source[possible], mdp.next_state[possible]
+    return csr_array((np.ones(possible.sum()), edges), shape=(mdp.n_states,) * 2).sign()
+
+
 def mixing(weights: Floats) -> csr_array:
     """The matrix that averages rows `s * n + j` into row `s` with `weights[s, j]`."""
     size, n = weights.size, weights.shape[1]
