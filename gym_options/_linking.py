@@ -230,13 +230,18 @@ class Linker:
         return {**self._options, **unwrapped, "forceinline": True, "boundscheck": checked}
 
     def _inlined(self, function: FunctionType, checked: bool) -> Linked:
-        """A callee is optimised only inside its kernel, where its loops' sizes may be known."""
+        """A callee is optimised only inside its kernel, where its loops' sizes may be known.
+
+        That is slow to compile for very large tuples, so a package may set `OPTIMISE_CALLEES`.
+        """
         copy, digest = self._copy(function, {}, checked)
         spliced = vars(function).get("returns_a_view", False)
         if (digest := digest + "-spliced" * spliced) not in _BY_DIGEST:
             options = self._callee_options(checked or _package(function) != "gym_options")
             callee = numba.njit(inline="always" if spliced else "never", **options)(copy)
-            callee.compile = configured(OPT=type(_config.OPT)(0))(callee.compile)
+            package = sys.modules.get(function.__globals__.get("__package__", ""))
+            level = type(_config.OPT)(int(getattr(package, "OPTIMISE_CALLEES", False)))
+            callee.compile = configured(OPT=level, LOOP_VECTORIZE=0)(callee.compile)
             _BY_DIGEST[digest] = callee
         return Linked(_BY_DIGEST[digest], digest)
 

@@ -29,8 +29,8 @@ from gym_options.agents.rules.dyna.values import Values
 from gym_options.agents.rules.execution import OptionTables
 from gym_options.options import MarkovOptions, Models, Option, from_local
 
-PERIOD = 512
-"""After this many steps, Python makes room for new outcomes and asks the subtasks' rewards."""
+PERIOD, REWARD_PERIOD = 4096, 256
+"""After so many steps, Python makes room for new outcomes, and asks for the subtasks' rewards."""
 MODEL_ENTRIES = 2**19
 LEAST_EXITS = 16
 
@@ -87,7 +87,7 @@ class OptionDyna(_LearnsOptions):
     _: KW_ONLY
     gamma: float = gamma_setting()
     backups: int = _whole_number(
-        8,
+        4,
         "the most states to back up after a step, besides the two of the step itself. A step that "
         "has often been taken gets fewer.",
         low=0,
@@ -215,12 +215,13 @@ class OptionDyna(_LearnsOptions):
             self._priced[0] = k
 
     def _advance(self, steps: int, episodes: int) -> None:
-        left, known = PERIOD - int(self._runner.counts["steps"]) % PERIOD, self._memory.known
-        if left == PERIOD and not self._frozen:
+        period, known = REWARD_PERIOD if self._rewarded else PERIOD, self._memory.known
+        left = period - int(self._runner.counts["steps"]) % period
+        if left == period and not self._frozen:
             self._price_new_moves()
         room = len(known.steps.outcomes)
         if max(known.steps.size[0], known.moves.size[0]) + 2 * left >= room:
-            self._resize(2 * (room + PERIOD))
+            self._resize(2 * (room + period))
         for derived in "_snapshot", "_actor":
             vars(self).pop(derived, None)
         super()._advance(min(steps, left), episodes)

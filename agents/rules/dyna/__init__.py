@@ -9,3 +9,5 @@
 | `frontier` | the way to the nearest action that is still to be tried |
 | `rule` | one step: count, plan and act |
 """
+
+OPTIMISE_CALLEES = True  # These functions pass many arrays, and so compile twice as fast.

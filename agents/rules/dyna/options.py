@@ -107,7 +107,7 @@ def back_up_model(
     known: Experience, options: Any, models: Models, place: int, column: int, gamma: float
 ) -> None:
     """Back up the model of the option that has a column at a place."""
-    moves, arrival, option = known.moves, models.scratch, options.member[place, column]
+    moves, arrival, option = known.moves, models.scratch, u64(options.member[place, column])
     reward, unknown = 0.0, 1.0
     for i in range(models.n_exits[option]):
         arrival[i] = 0.0

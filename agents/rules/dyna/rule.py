@@ -10,6 +10,7 @@ from gym_options._encoding import Floats, Ints
 from gym_options._jit import kernel
 from gym_options._records import record_type
 from gym_options._sampling import Stream, below, uniform
+from gym_options.agents.rules.dyna.counts import Roster
 from gym_options.agents.rules.dyna.experience import (
     ENOUGH_TRIES,
     Experience,
@@ -22,12 +23,19 @@ from gym_options.agents.rules.dyna.values import Values, back_up_value
 from gym_options.agents.rules.equations import td_target
 from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
 from gym_options.agents.rules.execution import Execution, act, ends, start
+from gym_options.agents.rules.weights import u64
 
 MARGIN = 0.1
 """An option is preferred to an action that is better by less than this share of a wasted step."""
 
-TURNS = record_type(places=int, subgoals=int)
-"""How many backups the sweeps of all places, and those of the subgoals, have had."""
+LEAST_NEWS = 1 / 32
+"""Even the best known step earns this share of the backups."""
+
+TURNS = record_type(
+    places=int,  # The backups so far in the sweeps of all places.
+    subgoals=int,  # Those in the sweeps of the subgoals.
+    earned=float,  # Those that are still to be done.
+)
 
 
 class Memory(NamedTuple):
@@ -68,29 +76,36 @@ def _back_up_options(m: Memory, place: int) -> None:
             back_up_model(m.known, options, m.models, place, column, gamma)
 
 
-def _plan(m: Memory, last_state: int, backups: int) -> None:
-    """Back up the last state, and then some more.
+def _next_in_sweeps(known: Experience, subgoals: Roster, turns: Any) -> tuple[int, bool]:
+    """Return the next state to back up, and whether its value is all that is wanted.
 
-    Those take turns: a sweep of all places, to and fro, and one of the subgoals alone, whose values
-    are all that the options' models need. Each sweep is in the next context.
+    Two sweeps take turns: one of all places, to and fro, and one of the subgoals alone, whose
+    values are all that the options' models need. Each sweep is in the next context.
     """
-    known, subgoals, turns = m.known, m.models.subgoals, m.turns[0]
-    for i in range(1 + backups):
-        state, only_value = last_state, subgoals.size[0] > 0 and i > 0
-        only_value &= (turns.places + turns.subgoals) % 2 == 1
-        if only_value:
-            sweep, k = divmod(turns.subgoals, subgoals.size[0])
-            place, turns.subgoals = subgoals.items[k], turns.subgoals + 1
-        elif i > 0:
-            n = known.places.size[0]
-            sweep, k = divmod(turns.places, 2 * n)
-            place, turns.places = known.places.items[min(k, 2 * n - 1 - k)], turns.places + 1
-        else:
-            sweep, place = 0, known.place[state]
-        if i > 0:
-            state = known.state_of[known.contexts.items[sweep % known.contexts.size[0]], place]
+    n, of_subgoals = known.places.size[0], (turns.places + turns.subgoals) % 2 == 1
+    if of_subgoals and subgoals.size[0]:
+        sweep, k = divmod(turns.subgoals, subgoals.size[0])
+        place, turns.subgoals = subgoals.items[k], turns.subgoals + 1
+    else:
+        sweep, k = divmod(turns.places, 2 * n)
+        place, turns.places = known.places.items[min(k, 2 * n - 1 - k)], turns.places + 1
+        of_subgoals = False
+    context = known.contexts.items[sweep % max(known.contexts.size[0], 1)]
+    return known.state_of[context, place], of_subgoals
+
+
+def _plan(m: Memory, last_state: int, tries: int) -> None:
+    """Back up the last state and then others. A step that was often tried brings little news."""
+    known, turns = m.known, m.turns[0]
+    turns.earned += (1 + m.backups) * min(max(ENOUGH_TRIES / tries, LEAST_NEWS), 1.0)
+    backups = min(int(turns.earned), 1 + m.backups)
+    turns.earned -= backups
+    for i in range(backups):
+        state, only_value = last_state, False
+        if i > 0 or (tries > ENOUGH_TRIES and m.backups > 0):
+            state, only_value = _next_in_sweeps(known, m.models.subgoals, turns)
         if not only_value:
-            _back_up_options(m, place)
+            _back_up_options(m, u64(known.place[state]))
         back_up_value(known, m.options, m.models, m.values, state)
 
 
@@ -124,9 +139,7 @@ def dyna(m: Memory, state: int, reward: float, event: int, stream: Stream) -> in
         begin_episode(known, m.frontier, now.steps)
     else:
         note_step(known, m.state[0], now.action, reward, state, event == TERMINATED)
-        # A step that has often been taken changes the counts little, and calls for less planning.
-        news = min(ENOUGH_TRIES / known.steps.tries[m.state[0], now.action], 1.0)
-        _plan(m, m.state[0], math.ceil(m.backups * news))
+        _plan(m, m.state[0], known.steps.tries[m.state[0], now.action])
         if event != STEP:
             return 0
 

@@ -93,6 +93,7 @@ def back_up_value(
     known: Experience, options: Any, models: Models, values: Values, state: int
 ) -> None:
     """Back up V(s), and leave Q(s, ·) in `by_action` and `by_column`."""
+    state = u64(state)
     place, context = u64(known.place[state]), u64(known.context[state])
     least, in_context = least_value(known, values.gamma), known.state_of[context]
     for a in range(len(values.by_action)):
