@@ -28,7 +28,14 @@ from gym_options.agents.core.runner import checked_env
 from gym_options.agents.core.settings import REQUIRED, setting
 from gym_options.agents.inspection import Inspection
 from gym_options.agents.option_inputs import OptionInputs
-from gym_options.agents.rules.deciding import GREEDY, SOFTMAX, TABLE, Actor, Chooser, decide
+from gym_options.agents.rules.deciding import (
+    GREEDY_BY_ACTION,
+    SOFTMAX,
+    TABLE,
+    Actor,
+    Chooser,
+    decide,
+)
 from gym_options.agents.rules.execution import NOW, Execution, OptionTables
 from gym_options.agents.rules.optimism import NO_REWARDS, REWARDS, Optimism
 from gym_options.execution import advance
@@ -238,7 +245,7 @@ class ActingAgent(Agent):
             return np.ones((len(batch), self._n_choices), dtype=bool)
         return self._inputs.rows_of(self._tables.initiation, batch)
 
-    def _option_values(self, read: Reader) -> Floats | None:
+    def _option_values(self, batch: Any, read: Reader) -> Floats | None:
         """Return `q[i, o]`, if the agent learns it."""
         return None
 
@@ -259,10 +266,10 @@ class ActingAgent(Agent):
         kind, weights, epsilon = self._chooser()
         if kind == TABLE:
             return check.normalised(self._inputs.rows_of(weights, batch) * allowed)
-        scores = np.where(allowed, read(weights), -np.inf)
-        if kind == GREEDY:
+        scores = self._option_values(batch, read) if kind == GREEDY_BY_ACTION else read(weights)
+        scores = np.where(allowed, scores, -np.inf)  # type: ignore[arg-type]
+        if kind != SOFTMAX:
             return epsilon_greedy_probabilities(scores, epsilon)
-        assert kind == SOFTMAX
         return check.normalised(np.exp(scores - scores.max(axis=1, keepdims=True)))
 
     def inspect(self, observations: Any) -> Inspection:
@@ -277,8 +284,8 @@ class ActingAgent(Agent):
             Arrays with a row for each observation.
         """
         batch = self._inputs.batch(observations)[0]
-        read = self._inputs.reader(batch)
-        q, mu = self._option_values(read), self._mu(batch, read, self._allowed(observations, batch))
+        read, allowed = self._inputs.reader(batch), self._allowed(observations, batch)
+        q, mu = self._option_values(batch, read), self._mu(batch, read, allowed)
         policy, beta = self._options_at(observations, batch)
         value = self._state_values(read) if q is None else (mu * q).sum(axis=1)
         return Inspection(

@@ -220,7 +220,7 @@ class GradientAgent(ActingAgent):
     def _learned_options(self, features: Any) -> OptionWeights:
         return self._option_weights(Arrays(), features, 1)
 
-    def _option_values(self, read: Reader) -> Floats:
+    def _option_values(self, batch: Any, read: Reader) -> Floats:
         return read(self._memory.critic.q)
 
     def _seen_batch(self, observations: Any, batch: NDArray[Any]) -> NDArray[Any]:

@@ -55,6 +55,14 @@ class TDAgent(ActingAgent):
         arrays.require("trace.place", functools.partial(traces.is_consistent, trace))
         return trace
 
+    def _rates(self, correction_rate: float, trace_decay: float) -> smdp.Rates:
+        return smdp.Rates(
+            learning=self.learning_rate / self._inputs.norm,
+            correction=correction_rate / self._inputs.norm,
+            decay=inverse(self.decay_steps),
+            trace_decay=trace_decay,
+        )
+
     def _smdp_learner(
         self,
         *,
@@ -78,12 +86,7 @@ class TDAgent(ActingAgent):
             target=target,
             behaviour=behaviour,
             scratch=np.zeros(self._n_choices),
-            rates=smdp.Rates(
-                learning=self.learning_rate / inputs.norm,
-                correction=(correction_rate or 0.0) / inputs.norm,
-                decay=inverse(self.decay_steps),
-                trace_decay=trace_decay,
-            ),
+            rates=self._rates(correction_rate or 0.0, trace_decay),
             gamma=self.gamma,
             epsilon=epsilon,
             on_policy=on_policy,
@@ -95,7 +98,7 @@ class TDAgent(ActingAgent):
             return Chooser(GREEDY, self._weights, self._memory.epsilon)
         return Chooser(TABLE, self._policies[0])
 
-    def _option_values(self, read: Reader) -> Floats | None:
+    def _option_values(self, batch: Any, read: Reader) -> Floats | None:
         return read(self._weights) if self._policies is None else None
 
     def _state_values(self, read: Reader) -> Floats:
@@ -134,5 +137,9 @@ class TDAgent(ActingAgent):
             Q for each choice, or in prediction V.
         """
         batch, batched = self._inputs.batch(observation)
-        values = self._by_option(self._inputs.reader(batch)(self._weights), batch)
+        if self._policies is None:
+            q = self._option_values(batch, self._inputs.reader(batch))
+            values = self._by_option(q, batch)
+        else:
+            values = self.inspect(observation).value
         return values if batched else values[0]

@@ -14,13 +14,16 @@ from gym_options._jit import Kernel
 from gym_options._sampling import Stream, pick, softmax
 from gym_options.agents.rules.execution import mask_unavailable, termination_of
 from gym_options.agents.rules.option_weights import beta_of, locate_seen, policy_of
-from gym_options.agents.rules.weights import locate, row_of, values
+from gym_options.agents.rules.weights import locate, row_of, value, values
 
-GREEDY, SOFTMAX, TABLE = range(3)
+GREEDY, SOFTMAX, TABLE, GREEDY_BY_ACTION = range(4)
 
 
 class Chooser(NamedTuple):
-    """A policy over options. By `kind`, `weights` give values, logits or probabilities."""
+    """A policy over options. By `kind`, `weights` give values, logits or probabilities.
+
+    With `GREEDY_BY_ACTION`, column `a * n_options + o` is an option's value after the action a.
+    """
 
     kind: int
     weights: Floats
@@ -57,15 +60,26 @@ def _beta(given: Any, learned: Any, observation: Any, seen: int, option: int) ->
     return beta_of(learned, seen, option)
 
 
+def _mean_over_actions(actor: Actor, given: Any, observation: Any, state: int) -> None:
+    if given is not None:
+        pi, weights, n = row_of(given.policy, observation), actor.chooser.weights, len(actor.scores)
+        for o in range(n):
+            actor.scores[o] = 0.0
+            for a in range(pi.shape[1]):
+                actor.scores[o] += pi[o, a] * value(actor.features, weights, state, a * n + o)
+
+
 def _choose(actor: Actor, observation: Any, state: int, deterministic: bool, stream: Stream) -> int:
     chooser, scores = actor.chooser, actor.scores
     if chooser.kind == TABLE:
         for o in range(len(scores)):
             scores[o] = np.log(row_of(chooser.weights, observation)[o])
+    elif chooser.kind == GREEDY_BY_ACTION:
+        _mean_over_actions(actor, actor.given, observation, state)
     else:
         values(actor.features, chooser.weights, state, scores)
     mask_unavailable(actor.given, observation, scores, -math.inf)
-    if chooser.kind == GREEDY and not deterministic:
+    if chooser.kind in (GREEDY, GREEDY_BY_ACTION) and not deterministic:
         return epsilon_greedy(scores, chooser.epsilon, stream)
     if not deterministic:
         softmax(scores, scores)

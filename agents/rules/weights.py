@@ -102,3 +102,16 @@ def add(features: Any, weights: Floats, state: int, column: int, step: float) ->
         return
     for k in range(features.counts[state]):
         weights[u64(features.indices[state, k]), u64(column)] += step * features.values[state, k]
+
+
+def add_each(
+    features: FeatureSlots, weights: Floats, state: int, steps: Floats, rate: float, first: int
+) -> None:
+    """weights[:, first + j] += rate steps[j] φ(state), for each j."""
+    for k in range(features.counts[state]):
+        phi, row = (
+            rate * features.values[state, k],
+            weights[u64(features.indices[state, k]), first:],
+        )
+        for j in range(len(steps)):
+            row[j] += phi * steps[j]

@@ -93,7 +93,7 @@ class OptionDyna(_LearnsOptions):
         low=0,
     )
     tries: int = _whole_number(3, "the agent seeks out each action until it has had this many.", 0)
-    epsilon: float = number(0.01, "the chance of a random action.", high=1)
+    epsilon: float = number(0.005, "the chance of a random action.", high=1)
     max_exits: int | None = _whole_number(
         None,
         "a model keeps this many places where its option ends, and counts any others as the "
@@ -276,7 +276,7 @@ class OptionDyna(_LearnsOptions):
         interrupted = tables._replace(termination=np.maximum(tables.termination, scores < best))
         return super()._new_actor()._replace(given=interrupted)
 
-    def _option_values(self, read: Reader) -> Floats:
+    def _option_values(self, batch: Any, read: Reader) -> Floats:
         return read(self._snapshot.q)
 
     @property

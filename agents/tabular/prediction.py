@@ -99,7 +99,7 @@ class _OptionValueTD(OptionAgent):
     def _chooser(self) -> Chooser:
         return Chooser(TABLE, self._followed)
 
-    def _option_values(self, read: Reader) -> Floats:
+    def _option_values(self, batch: Any, read: Reader) -> Floats:
         return read(self._memory.q)
 
     @property

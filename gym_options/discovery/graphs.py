@@ -30,7 +30,7 @@ def undirected(mdp: FiniteMDP) -> csr_array:
 def smoothest(laplacian: csr_array, n: int) -> Floats:
     """Return, as columns, the `n` eigenvectors of least eigenvalue."""
     size = laplacian.shape[0]
-    if size <= max(1000, 2 * n):
+    if size <= max(200, 2 * n):
         return np.linalg.eigh(laplacian.toarray())[1][:, :n]
     guess = np.random.default_rng(0).random(size)
     values, vectors = eigsh(laplacian.tocsc(), n, sigma=-1e-9, v0=guess)

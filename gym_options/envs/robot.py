@@ -30,7 +30,7 @@ class ColoredRooms(ViewedEnv):
     floor colour: purple, green, yellow, blue.
 
     ## Rewards
-    1 for entering the goal room, otherwise -0.01.
+    1 for entering the goal room, otherwise `step_reward`.
 
     ## Episode end
     Entering the goal terminates, unless `continuing`. `gym.make` truncates after 1000 steps.
@@ -43,6 +43,7 @@ class ColoredRooms(ViewedEnv):
         noise: the standard deviation of a forward move along each axis.
         continuing: at the goal, go home without ending the episode.
         render_mode: "human" or "rgb_array".
+        step_reward: what a step pays that does not reach the goal.
     """
 
     metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 12}
@@ -50,6 +51,7 @@ class ColoredRooms(ViewedEnv):
     plan: FloorPlan = check.set_once()
     noise: float = check.set_once()
     continuing: bool = check.set_once()
+    step_reward: float = check.set_once()
 
     def __init__(
         self,
@@ -57,14 +59,18 @@ class ColoredRooms(ViewedEnv):
         noise: float = 0.1,
         continuing: bool = False,
         render_mode: str | None = None,
+        step_reward: float = -0.01,
     ) -> None:
         self.plan = plan = FloorPlan(layout)
         self.noise = check.number("noise", noise, 0, 1)
         self.continuing = bool(check.choice("continuing", continuing, [False, True]))
+        self.step_reward = check.number("step_reward", step_reward)
         high = np.array([plan.width, plan.height, 2 * math.pi, 1, 1, 1, 1], dtype=np.float32)
         self.observation_space = gym.spaces.Box(np.zeros_like(high), high)
         self.action_space = gym.spaces.Discrete(3)
-        self._world = robot_dynamics.robot_world(plan, self.noise, self.continuing)
+        self._world = robot_dynamics.robot_world(
+            plan, self.noise, self.continuing, self.step_reward
+        )
         self._stream = new_stream(0)
         self._actions: dict[int, int] = {}
         self._set_render_mode(render_mode)
@@ -110,7 +116,7 @@ class ColoredRooms(ViewedEnv):
             action = self._checked_action(action)
         reward, terminated = self._move(self._world, action, self._stream)
         if self.option_viewer is not None:
-            sent_home = reward > 0 and not terminated
+            sent_home = reward == robot_dynamics.GOAL_REWARD and not terminated
             (self.option_viewer.jump if sent_home else self.option_viewer.advance)(
                 self._state[:3].tolist()
             )

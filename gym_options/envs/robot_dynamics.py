@@ -14,7 +14,7 @@ from gym_options._sampling import Stream, below
 from gym_options.envs.floor_plan import FloorPlan
 
 TURN = math.pi / 6
-GOAL_REWARD, STEP_REWARD = 1.0, -0.01
+GOAL_REWARD = 1.0
 GAP = 1e-3
 """How far from a wall the robot stops."""
 
@@ -32,13 +32,15 @@ class RobotWorld(NamedTuple):
     home_y: float
     noise: float
     continuing: bool
+    step_reward: float
 
 
-def robot_world(plan: FloorPlan, noise: float, continuing: bool) -> RobotWorld:
+def robot_world(plan: FloorPlan, noise: float, continuing: bool, step_reward: float) -> RobotWorld:
     """Lay out a plan, with one robot, for the kernels."""
     cells = plan.walls @ [1, 2, 4, 8] + 16 * plan.colour + _GOAL * plan.goal
     state = np.zeros((1, 7), dtype=np.float32)
-    return RobotWorld(np.ascontiguousarray(cells, np.uint8), state, *plan.start, noise, continuing)
+    cells = np.ascontiguousarray(cells, np.uint8)
+    return RobotWorld(cells, state, *plan.start, noise, continuing, step_reward)
 
 
 def _put(world: RobotWorld, i: int, x: float, y: float) -> bool:
@@ -84,13 +86,13 @@ def move(world: RobotWorld, i: int, action: int, stream: Stream) -> tuple[float,
     heading = np.uint32(state[2] * (1 / TURN) + 0.5)
     if action != 0:
         state[2] = np.uint32(heading + 10 * action - 9) % np.uint32(12) * TURN
-        return STEP_REWARD, False
+        return world.step_reward, False
     draw = np.uint64(below(1024 * 1024, stream))
     dx = _STEPS[heading, 0] + world.noise * _NORMAL[draw >> np.uint64(10)]
     dy = _STEPS[heading, 1] + world.noise * _NORMAL[draw & np.uint64(1023)]
     x, y = _slide(world.cells, np.float64(state[0]), np.float64(state[1]), dx, dy)
     if not _put(world, i, x, y):
-        return STEP_REWARD, False
+        return world.step_reward, False
     if world.continuing:
         begin(world, i, stream)
     return GOAL_REWARD, not world.continuing

@@ -45,15 +45,11 @@ def _smdp_iteration(
     """Iterate v = max_o (b + F v). With V held, intra-option sweeps converge to b + F v."""
     solver = PairSweeps(mdp, options, mdp.gamma, mdp.expected_reward, 0.0)
     for iteration in range(1, max_iterations + 1):
-        inner = solver.sweep(allowed, hold=True)
-        enough = max(1e-4 * inner, 0.1 * tol, 1e-15 * solver.horizon * np.abs(solver.q).max())
-        while inner > enough:
-            inner = solver.sweep(allowed, hold=True)
+        inner = solver.settle(allowed, 0.1 * tol)
         best = _greedy(solver.q, allowed, iteration)
         if (error := inner + solver.horizon * np.abs(best.values - solver.v).max()) <= tol:
             return best
-        solver.u += options.termination * (best.values - solver.v)[:, None]
-        solver.v = best.values
+        solver.hold(best.values)
         mu = check.policy("mu", best.policy, *allowed.shape) if follow else allowed
         for _ in range(follow):
             solver.sweep(mu)

@@ -113,6 +113,19 @@ class PairSweeps:
             self.cost, self.q, self.u, self.v, np.empty(self.q.shape[1]),
         )  # fmt: skip
 
+    def settle(self, mu: Floats, tol: float) -> float:
+        """With V held, sweep until Q is b + F V, to `tol` or to 1e-4 of its first error."""
+        error = self.sweep(mu, hold=True)
+        enough = max(1e-4 * error, tol, 1e-15 * self.horizon * np.abs(self.q).max())
+        while error > enough:
+            error = self.sweep(mu, hold=True)
+        return error
+
+    def hold(self, v: Floats) -> None:
+        """Put other values in the place of V."""
+        self.u += self.termination * (v - self.v)[:, None]
+        self.v = v
+
     def approach(self, mu: Floats, tol: float) -> None:
         """Bring U near its value under `mu`, in a tenth of the sweeps that `converge` would take.
 

@@ -28,7 +28,6 @@ PAID = record_type(
     usual=float,  # The greatest reward that is not positive: the cost that a step cannot avoid.
     most=float,  # The greatest reward or value, or 0.
     costs_seen=int,
-    success=int,  # Whether a reward has been positive, or an episode has put an end to its costs.
 )
 
 
@@ -87,12 +86,11 @@ def note_state(known: Experience, state: int, terminal: bool) -> None:
         known.visited[state] = True
 
 
-def _note_reward(paid: Any, reward: float, terminated: bool) -> None:
+def _note_reward(paid: Any, reward: float) -> None:
     paid.least, paid.most = min(paid.least, reward), max(paid.most, reward)
     if reward <= 0:
         paid.usual = max(paid.usual, reward) if paid.costs_seen else reward
         paid.costs_seen += 1
-    paid.success |= reward > 0 or (terminated and reward >= paid.usual and paid.usual < 0)
 
 
 def note_step(
@@ -100,7 +98,7 @@ def note_step(
 ) -> None:
     """Count a step."""
     steps, moves = known.steps, known.moves
-    _note_reward(known.paid[0], reward, terminated)
+    _note_reward(known.paid[0], reward)
     average_in(steps.outcomes[count(steps, state, action, next_state, terminated)], reward)
     if not known.shared:
         return

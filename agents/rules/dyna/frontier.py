@@ -1,7 +1,8 @@
 """Exploring: the way to the nearest action that is still to be tried, by breadth-first search.
 
 Each move is tried a few times. In each context, so is each action at the options' exits, once:
-that is where something is likely to happen. If all that brings no success, so is every action.
+that is where something is likely to happen. If the agent then still knows of nothing to gain, so
+is every action.
 
 A search goes only as far as an untried action could still beat the present state's value.
 Optimistic values would explore too, but each lure that they drop must be unlearned in every state.
@@ -20,6 +21,7 @@ from gym_options.agents.rules.dyna.experience import (
     borrowed_tries,
     is_imagined,
 )
+from gym_options.agents.rules.dyna.values import Values, is_hopeless
 from gym_options.agents.rules.equations import td_target
 from gym_options.agents.rules.weights import u64
 
@@ -111,7 +113,7 @@ def _lay_way(known: Experience, f: Frontier, start: int, end: int) -> None:
 
 
 def _search(
-    known: Experience, subgoals: Roster, values: Any, f: Frontier, start: int, thorough: bool
+    known: Experience, subgoals: Roster, values: Values, f: Frontier, start: int, thorough: bool
 ) -> int:
     """Lay a way to an untried action, or back to the present way. Return the states looked at."""
     paid, head, n, layer_end = known.paid[0], 0, 1, 1
@@ -131,23 +133,23 @@ def _search(
     return head
 
 
-def begin_episode(known: Experience, f: Frontier, steps: int) -> None:
+def begin_episode(f: Frontier, steps: int, hopeless: bool) -> None:
     """Search again while that gets somewhere. If ways lead nowhere, leave time for the task."""
     search = f.search[0]
     if search.tried:
         f.resume[0] = 0
-    elif known.paid[0].success and search.travelled:
+    elif search.travelled and not hopeless:
         search.in_vain += search.travelled
         f.resume[0] = steps + search.in_vain
     search.way, search.tried, search.travelled = search.way + 1, 0, 0
 
 
 def exploring_action(
-    known: Experience, subgoals: Roster, values: Any, f: Frontier, state: int, steps: int
+    known: Experience, subgoals: Roster, values: Values, f: Frontier, state: int, steps: int
 ) -> int:
     """Return an action to try here, or one that leads to such, or `NONE`."""
     search = f.search[0]
-    for thorough in range(1 + (known.shared and not known.paid[0].success)):
+    for thorough in range(1 + (known.shared and is_hopeless(known, values, state))):
         action = _untried(known, subgoals, f.tries, state, thorough > 0)
         if action != NONE:
             search.way, search.in_vain, f.resume[thorough] = search.way + 1, 0, 0

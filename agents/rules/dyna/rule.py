@@ -19,7 +19,7 @@ from gym_options.agents.rules.dyna.experience import (
 )
 from gym_options.agents.rules.dyna.frontier import NONE, Frontier, begin_episode, exploring_action
 from gym_options.agents.rules.dyna.options import Models, Subtasks, back_up_model, back_up_subtask
-from gym_options.agents.rules.dyna.values import Values, back_up_value
+from gym_options.agents.rules.dyna.values import Values, back_up_value, is_hopeless
 from gym_options.agents.rules.equations import td_target
 from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
 from gym_options.agents.rules.execution import Execution, act, ends, start
@@ -135,9 +135,7 @@ def dyna(m: Memory, state: int, reward: float, event: int, stream: Stream) -> in
     """Count the last step and plan. Then explore, or run the best option until another is."""
     known, now, place = m.known, m.execution.now[0], m.known.place[state]
     note_state(known, state, event == TERMINATED)
-    if event == START:
-        begin_episode(known, m.frontier, now.steps)
-    else:
+    if event != START:
         note_step(known, m.state[0], now.action, reward, state, event == TERMINATED)
         _plan(m, m.state[0], known.steps.tries[m.state[0], now.action])
         if event != STEP:
@@ -145,6 +143,8 @@ def dyna(m: Memory, state: int, reward: float, event: int, stream: Stream) -> in
 
     _score(m, state)
     known.paid[0].most = max(known.paid[0].most, bounded(m.values.v[state]))
+    if event == START:
+        begin_episode(m.frontier, now.steps, is_hopeless(known, m.values, state))
     ended = event == START or ends(m.options, now, place, stream)
     running = -math.inf if ended else m.scores[now.option]
     for column in range(len(m.scores)):

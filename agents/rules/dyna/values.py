@@ -33,7 +33,7 @@ LONGEST_HORIZON = 10_000
 
 
 class Values(NamedTuple):
-    """`v[s]` counts only where it is above `least_value`.
+    """`v[s]` counts only where it is above the least reward `for_ever`.
 
     Attributes:
         same_state: the numbers of the states, in order.
@@ -50,9 +50,14 @@ class Values(NamedTuple):
     by_column: Floats
 
 
-def least_value(known: Experience, gamma: float) -> float:
-    """The least reward, for ever."""
-    return float(known.paid[0].least / max(1 - gamma, 1 / LONGEST_HORIZON))
+def for_ever(reward: float, gamma: float) -> float:
+    """The value of a reward at every step."""
+    return reward / max(1 - gamma, 1 / LONGEST_HORIZON)
+
+
+def is_hopeless(known: Experience, values: Values, state: int) -> bool:
+    """Whether a state knows of nothing better than walking on for ever."""
+    return bool(values.v[state] <= (1 - 1e-6) * for_ever(known.paid[0].usual, values.gamma))
 
 
 def _summed_targets(
@@ -95,7 +100,7 @@ def back_up_value(
     """Back up V(s), and leave Q(s, ·) in `by_action` and `by_column`."""
     state = u64(state)
     place, context = u64(known.place[state]), u64(known.context[state])
-    least, in_context = least_value(known, values.gamma), known.state_of[context]
+    least, in_context = for_ever(known.paid[0].least, values.gamma), known.state_of[context]
     for a in range(len(values.by_action)):
         values.by_action[a] = _action_value(known, values, state, a, least)
     best = -math.inf
