@@ -11,6 +11,7 @@ import pytest
 from gym_options.cli import main
 from gym_options.experiments.papers import (
     EXPERIMENTS,
+    composed,
     deliberation,
     pay_trials,
     search,
@@ -146,7 +147,9 @@ def test_every_experiment_on_a_small_map(name, monkeypatch):
     monkeypatch.setattr(search, "TRIALS", 3)
     monkeypatch.setattr(time_scales, "BUDGET", 10_000)
     monkeypatch.setattr(pay_trials, "SHARE_OF_STEPS", 0.002)
-    world = [] if name in ("multi-timescale-robot", "options-pay") else ["--map", "my map.txt"]
+    monkeypatch.setattr(composed, "STEPS_PER_PAIR", 1)
+    monkeypatch.setattr(composed, "SWEEPS", (1, 2))
+    world = [] if name.endswith(("-robot", "-floor", "-pay")) else ["--map", "my map.txt"]
     main(
         ["reproduce", name, "--runs", "1" if name == "options-pay" else "2", "--jobs", "1", *world]
     )

@@ -18,6 +18,7 @@ EXPERIMENTS = {
     "option-search": ("search:run", 10),
     "multi-timescale-grid": ("time_scales:grid", 10),
     "multi-timescale-robot": ("time_scales:robot", 4),
+    "multi-timescale-floor": ("time_scales:floor", 4),
     "options-pay": ("options_pay:run", 1),
 }
 """Each experiment's function, and its quick number of runs."""

@@ -14,7 +14,7 @@ from gym_options import planning, plots
 from gym_options._palette import PALETTE
 from gym_options.agents import OptionCritic
 from gym_options.experiments.errands import fewest_steps
-from gym_options.experiments.papers import pay_subtask_dqn, pay_trials
+from gym_options.experiments.papers import pay_subtask_dqn, pay_subtasks, pay_trials
 from gym_options.experiments.papers.pay_trials import POINTS, TASKS, Trial
 from gym_options.experiments.papers.study import Study, Table
 from gym_options.experiments.results import Curve, SweepResult, mean_curve, write_curves
@@ -62,6 +62,7 @@ def run(study: Study) -> Table:
             ).runs  # fmt: skip
     _draw(study, results)
     table: Table = [["work", "target", "with options", "met", "baselines"], *_rows(results)]
+    table += pay_subtasks.run(study)
     table += pay_subtask_dqn.run(study)
     return table + [["DoorKey-5x5", "", "not run: pip install minigrid", "", ""]] * (
         not has_minigrid
