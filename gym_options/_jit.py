@@ -33,6 +33,9 @@ def uncompiled() -> Iterator[None]:
     """Run rules and dynamics as plain Python within a block, so that a debugger can step in.
 
     The environment variable `NUMBA_DISABLE_JIT=1` does the same for a whole program.
+
+    Yields:
+        Nothing; use it in a `with` statement.
     """
     global _compiling
     before, _compiling = _compiling, False
@@ -119,7 +122,14 @@ def kernel(function: F) -> F:
 
 
 def slot(*arguments: Any) -> Any:
-    """The value of a template's global name until `specialise` binds it."""
+    """The value of a template's global name until `specialise` binds it.
+
+    Args:
+        *arguments: those of the function that takes its place.
+
+    Returns:
+        Nothing: it raises.
+    """
     raise NotImplementedError("call a template through specialise")
 
 

@@ -81,6 +81,7 @@ def models(arrays: Arrays, n_places: int, columns: int, n_options: int, max_exit
         arrival=arrays.floats("models.arrival", n_places, columns, max_exits),
         exits=arrays.integers("models.exits", n_options, max_exits, below=n_places),
         n_exits=arrays.integers("models.n_exits", n_options, below=max_exits + 1),
+        spilled=arrays.flags("models.spilled", n_options),
         subgoals=_roster(arrays, "models.subgoals", n_places),
         scratch=np.zeros(max_exits),
     )

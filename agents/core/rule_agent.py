@@ -149,7 +149,11 @@ class RuleAgent(Agent):
     act = None
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Return the rule's arrays as they start. They are saved with the agent."""
+        """Make the rule's arrays as they start. They are saved with the agent.
+
+        Returns:
+            The arrays, by name.
+        """
         return {"q": np.zeros((self.n_rows, self.n_actions))}
 
     @property

@@ -55,7 +55,11 @@ class SB3Model:
         return DummyVecEnv([lambda: self.env])
 
     def get_env(self) -> Any:
-        """Return the env as an SB3 `VecEnv`."""
+        """Present the env as SB3's callbacks expect it.
+
+        Returns:
+            A `VecEnv` around it.
+        """
         return self._vec_env
 
     def get_vec_normalize_env(self) -> None:

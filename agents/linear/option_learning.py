@@ -60,7 +60,13 @@ class _LinearOptions(MarkovOptions):
 
 
 class LinearOptionCritic(OptionLearner):
-    """`TabularOptionCritic` with features. Step sizes are in units of 1 / |φ|²."""
+    """`TabularOptionCritic` with features. Step sizes are in units of 1 / |φ|².
+
+    Example:
+        >>> from gym_options.features import robot_features
+        >>> len(LinearOptionCritic("ColoredRooms-v0", robot_features()).options)
+        4
+    """
 
     features: Any = features_setting()
     n_options: int = n_options_setting()

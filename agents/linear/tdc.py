@@ -149,7 +149,13 @@ class SMDPTDC(_GradientTD, OptionAgent):
 
 
 class TDC(_GradientTD):
-    """TDC. It controls (Greedy-GQ) or, given `policy`, predicts that policy's state values."""
+    """TDC. It controls (Greedy-GQ) or, given `policy`, predicts that policy's state values.
+
+    Example:
+        >>> from gym_options.features import robot_features
+        >>> TDC("ColoredRooms-v0", robot_features(), seed=0).learn(10_000).weights.shape
+        (1204, 3)
+    """
 
     features: Any = features_setting()
     _: KW_ONLY

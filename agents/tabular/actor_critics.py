@@ -73,7 +73,12 @@ class _TabularGradient(GradientAgent):
 
 
 class TabularOptionCritic(_TabularGradient, OptionLearner):
-    """Learns options end to end (thesis Algorithm 5). The preset "thesis" has its settings."""
+    """Learns options end to end (thesis Algorithm 5). The preset "thesis" has its settings.
+
+    Example:
+        >>> TabularOptionCritic("FourRooms-v0", n_options=4, seed=0).learn(10_000).options
+        TabularOptions(4 options, 104 states)
+    """
 
     n_options: int = n_options_setting()
 

@@ -56,7 +56,13 @@ class _WithTraces(_ValueLearning):
 
 
 class QLearning(_WithTraces):
-    """Q-learning (Watkins's Q(λ) with `trace_decay`)."""
+    """Q-learning (Watkins's Q(λ) with `trace_decay`).
+
+    Example:
+        >>> agent = QLearning("FourRooms-v0", seed=0).learn(100_000)
+        >>> bool(agent.episode_lengths[-1000:].mean() < 16)  # The optimum is 12.06.
+        True
+    """
 
 
 class Sarsa(_WithTraces):
@@ -66,7 +72,17 @@ class Sarsa(_WithTraces):
 
 
 class SMDPQLearning(_WithTraces, OptionAgent):
-    """Q-learning that updates an option when it ends, towards R + γ^k max Q (thesis 3.4)."""
+    """Q-learning that updates an option when it ends, towards R + γ^k max Q (thesis 3.4).
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_options.discovery import hallway_options
+        >>> from gym_options.options import primitive_options
+        >>> env = gym.make("FourRooms-v0")
+        >>> options = hallway_options(env) + primitive_options(env)
+        >>> SMDPQLearning(env, options, seed=0).learn(10_000).q_values.shape
+        (104, 12)
+    """
 
     options: Sequence[Option] = options_setting()
 
@@ -75,7 +91,17 @@ class SMDPQLearning(_WithTraces, OptionAgent):
 
 
 class IntraOptionQLearning(_ValueLearning, OptionAgent):
-    """Q-learning that updates, at each step, every option that could have taken its action."""
+    """Q-learning that updates, at each step, every option that could have taken its action.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from gym_options.discovery import hallway_options
+        >>> from gym_options.options import primitive_options
+        >>> env = gym.make("FourRooms-v0")
+        >>> options = hallway_options(env) + primitive_options(env)
+        >>> IntraOptionQLearning(env, options, seed=0).learn(10_000).q_values.shape
+        (104, 12)
+    """
 
     options: Sequence[Option] = options_setting(markov=True)
 

@@ -306,6 +306,11 @@ class OptionDyna(_LearnsOptions):
         from scipy.sparse import csr_array
 
         m, n = self._memory, self._seen.n
+        if m.models.spilled.any():
+            raise ValueError(
+                f"option {m.models.spilled.argmax()} ends in more places than its model keeps; "
+                f"make an agent with max_exits above {self.max_exits}"
+            )
         outcomes = m.known.moves.outcomes[1 : m.known.moves.size[0] + 1]
         place, action = np.divmod(outcomes["pair"], m.known.moves.tries.shape[1])
         p = outcomes["count"] / m.known.moves.tries[place, action]

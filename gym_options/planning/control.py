@@ -140,6 +140,11 @@ def solve(
 
     Returns:
         The optimal values and policy, and with options `q[s, o]`.
+
+    Example:
+        >>> mdp = FiniteMDP.from_arrays(P=[[[0, 1]], [[0, 1]]], r=[[0], [1]], gamma=0.5)
+        >>> solve(mdp).values.round(6).tolist()
+        [1.0, 2.0]
     """
     size = as_mdp(mdp).n_states * (1 if options is None else len(options))
     exact = mdp.gamma > 0.9995 and size <= 20_000  # Sweeps would take too many to be sure.

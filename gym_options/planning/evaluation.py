@@ -37,6 +37,11 @@ def evaluate(
 
     Returns:
         `v[s]`.
+
+    Example:
+        >>> mdp = FiniteMDP.from_arrays(P=[[[0, 1]], [[0, 1]]], r=[[0], [1]], gamma=0.5)
+        >>> evaluate(mdp, policy=[0, 0]).round(6).tolist()
+        [1.0, 2.0]
     """
     check.choice("method", method, ["auto", "direct", "iterative"])
     tol, max_iterations = (
@@ -132,12 +137,28 @@ def stationary_distribution(mdp: FiniteMDP, policy: ArrayLike) -> Floats:
 
 
 def average_reward(mdp: FiniteMDP, policy: ArrayLike) -> float:
-    """Return the reward per step under `stationary_distribution`."""
+    """Average the reward over the `stationary_distribution`.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+
+    Returns:
+        The reward per step.
+    """
     return float(stationary_distribution(mdp, policy) @ chain(mdp, policy)[1])
 
 
 def optimal_return(mdp: FiniteMDP, horizon: int) -> float:
-    """Return the best mean undiscounted return of an episode of at most `horizon` steps."""
+    """Find the best that an episode can earn within a time limit.
+
+    Args:
+        mdp: the world.
+        horizon: the most steps in an episode.
+
+    Returns:
+        The mean undiscounted return.
+    """
     v = np.zeros(as_mdp(mdp).n_states)
     for _ in range(check.integer("horizon", horizon)):
         v = action_values(mdp, v, 1.0).max(axis=1)

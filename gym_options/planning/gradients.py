@@ -113,7 +113,20 @@ def gradient_ascent(
     learning_rate: float = 0.2,
     seed: int | None = 0,
 ) -> LearnedOptions:
-    """Take `steps` Adam steps along the exact gradient, from small random logits."""
+    """Learn options by Adam steps along the exact gradient, from small random logits.
+
+    Args:
+        mdp: the world.
+        n_options: how many.
+        deliberation_cost: eta, paid at each change of option.
+        cost_discount: the cost's horizon tau; by default gamma.
+        steps: how many to take.
+        learning_rate: Adam's.
+        seed: of the first logits.
+
+    Returns:
+        The options, with their `mu` and the `objectives` J at each step.
+    """
     shape = as_mdp(mdp).n_states, check.integer("n_options", n_options)
     rate, rng = check.positive("learning_rate", learning_rate), np.random.default_rng(seed)
     logits = [rng.normal(0, 0.5, size) for size in ((*shape, mdp.n_actions), shape, shape)]

@@ -81,6 +81,12 @@ def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
 
     Returns:
         `reward[s, o]` (3.1) and `transition[o][s, s']` (3.2).
+
+    Example:
+        >>> mdp = FiniteMDP.from_arrays(P=[[[0, 1]], [[0, 1]]], r=[[0], [1]], gamma=0.5)
+        >>> until_1 = TabularOptions(policy=[[[1]], [[1]]], termination=[[0], [1]])
+        >>> option_models(mdp, until_1).transition[0].toarray().tolist()
+        [[0.0, 0.5], [0.0, 0.5]]
     """
     mdp = episodic(mdp)
     options = as_tables(mdp, options)

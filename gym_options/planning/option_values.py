@@ -105,7 +105,17 @@ def interrupted(
 def augmented_mdp(
     mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike, deliberation_cost: float = 0.0
 ) -> FiniteMDP:
-    """Return the MDP over pairs `s * n_options + o` in whose transitions beta and mu act (3.6)."""
+    """Make the MDP in whose transitions beta and mu act (3.6).
+
+    Args:
+        mdp: the world.
+        options: Markov options.
+        mu: `mu[s, o]`, or an option for each state.
+        deliberation_cost: eta, paid at each change of option.
+
+    Returns:
+        A model whose states are the pairs `s * n_options + o`.
+    """
     options, mu = checked(mdp, options, mu)
     n, n_actions = len(options), mdp.n_actions
     check.fits_in_memory("the augmented MDP", len(mdp.reward), n, n + 1, itemsize=64)

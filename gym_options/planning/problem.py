@@ -19,9 +19,13 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Solution:
-    """Values within the requested tolerance, a greedy policy, and the iterations that it took.
+    """What a solver found.
 
-    `policy[s]` is an action, or an option where options were given; then `q[s, o]` is set too.
+    Args:
+        values: `v[s]`, within the requested tolerance.
+        policy: for each state, a greedy action, or option where options were given.
+        iterations: how many it took.
+        q: `q[s, o]`, where options were given.
     """
 
     values: Floats

@@ -85,8 +85,10 @@ class RolloutSearch:
     Args:
         models: from `option_models`, or learned.
         values: a guess of `q[s, o]`, or of `v[s]`. It stands wherever the search has not been.
+        depth: the options in a rollout.
         initiation: `initiation[s, o]`.
         n_sampled: search among this many options, drawn anew for each decision.
+        seed: of the rollouts.
     """
 
     def __init__(
@@ -124,7 +126,11 @@ class RolloutSearch:
         self._roll(0, np.arange(n), 0)  # Compile now, not within a time budget.
 
     def set_guess(self, values: ArrayLike) -> None:
-        """Replace the guess of `q[s, o]` or `v[s]`."""
+        """Replace the guess.
+
+        Args:
+            values: `q[s, o]` or `v[s]`.
+        """
         guess, tree = (
             check.array("values", values, self._reward.shape[: max(np.ndim(values), 1)]),
             self._tree,
@@ -142,7 +148,16 @@ class RolloutSearch:
     def values(
         self, state: int, rollouts: int | None = None, seconds: float | None = None
     ) -> Floats:
-        """Search until either budget is spent (default: 100 rollouts); return `q[o]` in `state`."""
+        """Search until either budget is spent.
+
+        Args:
+            state: where to choose.
+            rollouts: the most to do. With neither budget, it is 100.
+            seconds: the most time to take.
+
+        Returns:
+            `q[o]` in `state`.
+        """
         deadline = time.perf_counter() + (
             math.inf if seconds is None else check.number("seconds", seconds, 0)
         )
@@ -160,7 +175,16 @@ class RolloutSearch:
         return np.array(tree.q[0, state] if searched else tree.guess[state])
 
     def choose(self, state: int, rollouts: int | None = None, seconds: float | None = None) -> int:
-        """Return the best option after a search, with ties broken at random."""
+        """Search as `values` does, and choose.
+
+        Args:
+            state: where to choose.
+            rollouts: the most to do. With neither budget, it is 100.
+            seconds: the most time to take.
+
+        Returns:
+            The best option. Ties are broken at random.
+        """
         q = self.values(state, rollouts, seconds)
         best = np.flatnonzero(q == q.max())
         return int(best[self._rng.integers(len(best))])

@@ -68,7 +68,14 @@ class Splitting:
             raise ConvergenceError(f"the spectral radius did not converge: {error}") from None
 
     def step(self, values: ArrayLike) -> Floats:
-        """Return M^-1 (r + N v)."""
+        """Take one step of the iteration.
+
+        Args:
+            values: `v[s]`.
+
+        Returns:
+            M^-1 (r + N v).
+        """
         return self._inverse(
             self.reward + self.N @ check.array("values", values, self.reward.shape)
         )
@@ -76,7 +83,16 @@ class Splitting:
     def iterate(
         self, tol: float = 1e-8, values: ArrayLike | None = None, max_iterations: int = MAX_SWEEPS
     ) -> Solution:
-        """Repeat `step`, from `values` or zero, until the result is within `tol` of v_pi."""
+        """Repeat `step` until the result is within `tol` of v_pi.
+
+        Args:
+            tol: the greatest error of the values.
+            values: where to start; by default zero.
+            max_iterations: after this many, a `ConvergenceError` is raised.
+
+        Returns:
+            The values, and the steps that they took.
+        """
         tol, stopping = check.positive("tol", tol), self.N.sum(axis=1)
         if self.mdp.gamma < 1:
             contraction = self._inverse(stopping).max()
@@ -95,9 +111,14 @@ class Splitting:
         raise not_converged("the preconditioned iteration", error, tol)
 
     def projected(self, features: ArrayLike, weighting: ArrayLike | None = None) -> Floats:
-        """Solve the generalized projected equations (4.14) for the weights of `features[s, k]`.
+        """Solve the generalized projected equations (4.14).
 
-        `weighting` is the diagonal of Xi, by default the policy's stationary distribution.
+        Args:
+            features: `features[s, k]`.
+            weighting: the diagonal of Xi; by default the policy's stationary distribution.
+
+        Returns:
+            The features' weights.
         """
         phi = check.array("features", features, (self.mdp.n_states, None))
         xi = stationary_distribution(self.mdp, self.policy) if weighting is None else weighting
@@ -176,12 +197,30 @@ def polling_splitting(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike) 
 
 
 def lambda_models(mdp: FiniteMDP, policy: ArrayLike, continuation: Any) -> Models:
-    """Return the lambda-models of Definition 4.3."""
+    """Make the lambda-models of Definition 4.3.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+        continuation: as for `splitting`.
+
+    Returns:
+        The reward and transition models.
+    """
     return splitting(mdp, policy, continuation).models
 
 
 def n_step_models(mdp: FiniteMDP, policy: ArrayLike, n: int) -> Models:
-    """Return sum_{t < n} (gamma P)^t r and (gamma P)^n (Definition 4.1)."""
+    """Make the n-step models of Definition 4.1.
+
+    Args:
+        mdp: the world.
+        policy: `policy[s, a]`, or an action for each state.
+        n: the steps.
+
+    Returns:
+        sum_{t < n} (gamma P)^t r, and (gamma P)^n.
+    """
     P, r = chain(mdp, policy)
     reward, power = np.zeros_like(r), csr_array(sparse.eye_array(len(r)))
     for _ in range(check.integer("n", n)):

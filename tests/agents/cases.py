@@ -18,6 +18,7 @@ ARGUMENTS = {
     "TD": (),
     "SMDPQLearning": (OPTIONS,),
     "IntraOptionQLearning": (OPTIONS,),
+    "OptionDyna": (OPTIONS,),
     "AugmentedTD": (OPTIONS,),
     "IntraOptionTD": (OPTIONS,),
     "IntraOptionModelLearning": (OPTIONS,),

@@ -52,6 +52,7 @@ class Models(NamedTuple):
     """`reward[x, column]`, `unknown[x, column]`, and `arrival[x, column, i]` at `exits[o, i]`.
 
     Attributes:
+        spilled: the options that have ended in more places than `exits` has room for.
         subgoals: the places that are an exit of some option.
         scratch: as long as a row of `exits`.
     """
@@ -61,6 +62,7 @@ class Models(NamedTuple):
     arrival: Floats
     exits: Ints
     n_exits: Ints
+    spilled: NDArray[np.bool_]
     subgoals: Roster
     scratch: Floats
 
@@ -97,6 +99,7 @@ def _exit_index(models: Models, option: int, place: int) -> int:
         if models.exits[option, i] == place:
             return i
     if n == models.exits.shape[1]:
+        models.spilled[option] = True
         return -1
     models.exits[option, n], models.n_exits[option], models.scratch[n] = place, n + 1, 0.0
     join(models.subgoals, place)

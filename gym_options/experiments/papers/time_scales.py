@@ -72,7 +72,7 @@ def _train(budget: int, agent: Any) -> dict[str, Any]:
 def _planning(study: Study, env_id: str, env_settings: dict[str, Any], ax: Any) -> Table:
     """Run and draw the planners on composed models, and return their rows."""
     steps = BUDGET // PLANNED_SHARE
-    sets = {"actions": False, "204 composed models": True}
+    sets = {"planning on actions": False, "planning on options": True}
     result = study.sweep(
         "planning",
         dict.fromkeys(sets, ComposedPlanner),
@@ -87,7 +87,7 @@ def _planning(study: Study, env_id: str, env_settings: dict[str, Any], ax: Any) 
         ax.plot(sweeps := SWEEPS[: len(mean)], mean, "o-", label=name)
         ax.fill_between(sweeps, low, high, alpha=0.2)
         for n, *interval in zip(sweeps, mean, low, high, strict=True):
-            rows.append([f"planning on {name}, {n} sweeps", with_interval(*interval)])
+            rows.append([f"{name}, sweep {n}", with_interval(*interval)])
     ax.set(xscale="log", xlabel="sweeps of planning", ylabel=f"the plan's goals in {BUDGET} steps")
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False)
@@ -108,7 +108,7 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
         train=functools.partial(_train, budget),
     )
     result.to_csv(study.folder / "curves.csv")
-    axes = study.figure("aabbcc\ndddeee", (14, 8.5))
+    axes = study.figure("abc\ndee", (16, 9))
     for key, axis, label in (("a", "step", "primitive steps"), ("b", "decision", "decisions")):
         curves = result.curves(f"by_{axis}")
         write_curves(study.folder / f"goals_by_{axis}.csv", curves, axis, budget // POINTS)
