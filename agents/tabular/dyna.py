@@ -116,6 +116,8 @@ class OptionDyna(_LearnsOptions):
         self._rewarded = {
             o: x for o, x in enumerate(mix) if isinstance(x, Subtask) and x.reward is not None
         }
+        if not self._rewarded:  # No callable is needed again, so all can be saved.
+            self._mix = self._repertoire
         self._seen = States(cut.space) if cut else states
         self._place = seen_states(states, cut) if cut else np.arange(states.n)
         unseen = unseen_part(states.space, cut) if cut else None
@@ -137,7 +139,7 @@ class OptionDyna(_LearnsOptions):
     @property
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments as they are now, other than `env` and `seed`."""
-        return super().settings | {"options": self._mix if self._rewarded else self._repertoire}
+        return super().settings | {"options": self._mix}
 
     @property
     def _packing(self) -> Packing:
@@ -202,23 +204,27 @@ class OptionDyna(_LearnsOptions):
         self._changed()
         _ = self._learner
 
-    def _price_new_moves(self) -> None:
+    def _rewards_of_new_moves(self) -> Floats:
         """Ask the subtasks that have rewards of their own about the outcomes that are new."""
-        moves, rewards = self._memory.known.moves, self._memory.subtasks.rewards
-        for k in range(self._priced[0] + 1, moves.size[0] + 1) if self._rewarded else ():
-            place, action = divmod(int(moves.outcomes[k]["pair"]), moves.tries.shape[1])
-            arrived = self._seen.observation(int(moves.outcomes[k]["next_state"]))
+        moves, learned = self._memory.known.moves, self._repertoire.learned
+        new = moves.outcomes[self._priced[0] + 1 : moves.size[0] + 1]
+        rewards = np.zeros((len(new), len(learned)))
+        for outcome, row in zip(new, rewards, strict=True):
+            place, action = divmod(int(outcome["pair"]), moves.tries.shape[1])
+            arrived = self._seen.observation(int(outcome["next_state"]))
             step = self._seen.observation(place), action + start_of(self.action_space), arrived
-            for j, o in enumerate(self._repertoire.learned):
+            for j, o in enumerate(learned):
                 if o in self._rewarded and not self._done[place, j]:
-                    rewards[k, j] = evaluate(self._rewarded[o], o, "reward", *step)
-            self._priced[0] = k
+                    row[j] = evaluate(self._rewarded[o], o, "reward", *step)
+        return rewards
 
     def _advance(self, steps: int, episodes: int) -> None:
         period, known = REWARD_PERIOD if self._rewarded else PERIOD, self._memory.known
         left = period - int(self._runner.counts["steps"]) % period
-        if left == period and not self._frozen:
-            self._price_new_moves()
+        if left == period and self._rewarded:
+            rewards = self._rewards_of_new_moves()
+            self._memory.subtasks.rewards[self._priced[0] + 1 :][: len(rewards)] = rewards
+            self._priced += len(rewards)
         room = len(known.steps.outcomes)
         if max(known.steps.size[0], known.moves.size[0]) + 2 * left >= room:
             self._resize(2 * (room + period))
@@ -231,6 +237,8 @@ class OptionDyna(_LearnsOptions):
             self._tabulation.check_unchanged()
 
     def _after_learning(self) -> None:
+        if self._rewarded:
+            self._rewards_of_new_moves()  # A bad one shows now, though it would count only later.
         if missing := self.unachieved:
             warnings.warn(f"never achieved so far: {', '.join(missing)}", stacklevel=3)
 

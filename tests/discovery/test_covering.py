@@ -3,8 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from scipy.sparse import csgraph
 
 from gym_options import FiniteMDP, discovery, planning
+from gym_options.discovery.graphs import undirected
 from gym_options.envs.generators import rooms
 from tests.helpers import offset, room
 
@@ -35,7 +37,8 @@ def test_it_covers_the_rooms_soon_and_leads_to_their_far_ends():
         for x in (options, discovery.subgoal_options(mdp, ends))
     )
     np.testing.assert_allclose(learned, planned)
-    assert np.abs(np.subtract(*world.unwrapped.layout.cells[ends])).sum() == 20
+    fiedler = np.linalg.eigh(csgraph.laplacian(undirected(mdp)).toarray())[1][:, 1]
+    assert sorted(ends) == sorted([fiedler.argmin(), fiedler.argmax()])
 
 
 def test_spaces_that_start_at_one_and_a_limit_on_steps():

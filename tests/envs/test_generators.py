@@ -34,7 +34,9 @@ def test_a_maze_is_a_tree_until_walls_are_taken_out(seed):
     assert (looped >= tree).all() and n_loops(looped) > 0
 
 
-@pytest.mark.parametrize("make", [lambda *x, **k: rooms(2, 4, *x, **k), lambda *x, **k: maze(12, *x, **k)])
+@pytest.mark.parametrize(
+    "make", [lambda *x, **k: rooms(2, 4, *x, **k), lambda *x, **k: maze(12, *x, **k)]
+)
 def test_seeds_and_marks(make):
     assert make(1) == make(1) != make(2)
     rows = make(1, start=True)

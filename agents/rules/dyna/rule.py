@@ -19,7 +19,13 @@ from gym_options.agents.rules.dyna.experience import (
 )
 from gym_options.agents.rules.dyna.frontier import NONE, Frontier, begin_episode, exploring_action
 from gym_options.agents.rules.dyna.options import Models, Subtasks, back_up_model, back_up_subtask
-from gym_options.agents.rules.dyna.values import Values, back_up_value, is_hopeless
+from gym_options.agents.rules.dyna.values import (
+    Values,
+    back_up_value,
+    is_hopeless,
+    shift_rewards,
+    shift_values,
+)
 from gym_options.agents.rules.equations import td_target
 from gym_options.agents.rules.events import START, STEP, TERMINATED, bounded
 from gym_options.agents.rules.execution import Execution, act, ends, start
@@ -74,6 +80,17 @@ def _back_up_options(m: Memory, place: int) -> None:
                 policy = options.policy[place, column]
                 back_up_subtask(m.known, m.subtasks, j, place, gamma, policy)
             back_up_model(m.known, options, m.models, place, column, gamma)
+
+
+def _count(m: Memory, action: int, reward: float, next_state: int, terminated: bool) -> None:
+    """Count the last step, and mend what rested on the rewards before it."""
+    paid = m.known.paid[0]
+    least, usual = paid.least, paid.usual
+    note_step(m.known, m.state[0], action, reward, next_state, terminated)
+    if paid.least != least:
+        shift_values(m.values, paid.least - least)
+    if paid.usual != usual and m.known.shared:  # As when the models come from another task.
+        shift_rewards(m.models, paid.usual - usual, m.values.gamma)
 
 
 def _next_in_sweeps(known: Experience, subgoals: Roster, turns: Any) -> tuple[int, bool]:
@@ -136,7 +153,7 @@ def dyna(m: Memory, state: int, reward: float, event: int, stream: Stream) -> in
     known, now, place = m.known, m.execution.now[0], m.known.place[state]
     note_state(known, state, event == TERMINATED)
     if event != START:
-        note_step(known, m.state[0], now.action, reward, state, event == TERMINATED)
+        _count(m, now.action, reward, state, event == TERMINATED)
         _plan(m, m.state[0], known.steps.tries[m.state[0], now.action])
         if event != STEP:
             return 0

@@ -60,6 +60,22 @@ def is_hopeless(known: Experience, values: Values, state: int) -> bool:
     return bool(values.v[state] <= (1 - 1e-6) * for_ever(known.paid[0].usual, values.gamma))
 
 
+def shift_values(values: Values, change: float) -> None:
+    """Follow a change of the least reward, so that the values stay below the true ones."""
+    for state in range(len(values.v)):
+        values.v[state] += for_ever(change, values.gamma)
+
+
+def shift_rewards(models: Models, change: float, gamma: float) -> None:
+    """Add `change` to each step's reward in the models, whose episodes must never terminate."""
+    for place in range(len(models.reward)):
+        for column in range(models.reward.shape[1]):
+            accounted = 1 - models.unknown[place, column]
+            for i in range(models.arrival.shape[2]):
+                accounted -= models.arrival[place, column, i]
+            models.reward[place, column] += for_ever(change, gamma) * accounted
+
+
 def _summed_targets(
     known: Experience, values: Values, counts: Counts, k: Any, state_of: Ints, least: float
 ) -> float:

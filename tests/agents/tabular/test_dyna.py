@@ -15,7 +15,9 @@ from tests.agents.cases import MDP, OPTIONS
 from tests.helpers import room
 
 CORNER = Subtask(lambda s: s == 2, name="corner")
-DETOUR = Subtask(lambda s: s == 2, lambda s, a, arrived: -20 if arrived == 1 else -1, name="detour")
+DETOUR = Subtask(
+    lambda s: s == 2, lambda s, a, arrived: -20 if arrived in (1, 7) else -1, name="detour"
+)
 
 
 def assert_models_match(agent, mdp, atol):
