@@ -73,8 +73,9 @@ def experience(arrays: Arrays, place: Ints, context: Ints, n_actions: int, share
     )
 
 
-def models(arrays: Arrays, n_places: int, columns: int, n_options: int, max_exits: int) -> Models:
-    """Return models that know nothing yet."""
+def models(arrays: Arrays, shape: tuple[int, ...], n_options: int, max_exits: int) -> Models:
+    """Return models that know nothing yet, for a `shape` of places and columns."""
+    n_places, columns = shape
     return Models(
         reward=arrays.floats("models.reward", n_places, columns),
         unknown=arrays.floats("models.unknown", n_places, columns, fill=1),

@@ -63,8 +63,8 @@ def repertoire_of(
     check.fits_in_memory("the table of subtasks", seen.n, len(learned), n_actions, itemsize=64)
     parts = {o: _unlearned(listed[o], o, observations, n_actions) for o in learned}
 
-    sizes = {"first_state": start_of(seen.space), "first_action": start_of(env.action_space)}
-    sizes["n_states"], tabulation = seen.n, None
+    sizes: dict[str, Any] = {"n_states": seen.n, "first_state": start_of(seen.space)}
+    sizes["first_action"], tabulation = start_of(env.action_space), None
     if given := [o for o in range(len(listed)) if o not in parts]:
         options = mix if isinstance(mix, MarkovOptions) else [listed[o] for o in given]
         tabulation = Tabulation(

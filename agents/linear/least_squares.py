@@ -119,7 +119,8 @@ class LOEM(_LeastSquares):
         Returns:
             theta.
         """
-        tol, fit = check.positive("tol", tol), np.eye(self._inputs.rows)
+        tol = check.positive("tol", tol)
+        fit: Any = np.eye(self._inputs.rows)
         if observations is None:
             phi, models, allowed = fit, [self.model()], np.ones((1, 1), dtype=bool)
         else:

@@ -120,10 +120,10 @@ class SMDPTDC(_GradientTD, OptionAgent):
             w=self._arrays.floats("w", self._inputs.rows, columns),
             target=target,
             behaviour=behaviour,
-            scratch=intra_option_tdc.Scratch(*np.zeros((5, n)), by_action=np.zeros(columns)),
+            scratch=intra_option_tdc.Scratch._make([*np.zeros((5, n)), np.zeros(columns)]),
             rates=self._rates(self.correction_rate or 0.0, trace_decay=0.0),
             gamma=self.gamma,
-            epsilon=self.epsilon,
+            epsilon=self.epsilon or 0.0,
         )
         return Learner(intra_option_tdc.intra_option_tdc, memory)
 
@@ -138,7 +138,7 @@ class SMDPTDC(_GradientTD, OptionAgent):
 
     def _chooser(self) -> Chooser:
         if self.intra_option and self.mu is None:
-            return Chooser(GREEDY_BY_ACTION, self._memory.theta, self.epsilon)
+            return Chooser(GREEDY_BY_ACTION, self._memory.theta, self._memory.epsilon)
         return super()._chooser()
 
     def _option_values(self, batch: Any, read: Reader) -> Floats | None:

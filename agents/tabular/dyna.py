@@ -178,7 +178,7 @@ class OptionDyna(_LearnsOptions):
             known=known,
             options=OptionTables(self._policy(), *self._columns[1:], member),
             subtasks=self._subtasks(len(known.moves.outcomes)),
-            models=dyna_memory.models(arrays, *member.shape, self.n_choices, self.max_exits),
+            models=dyna_memory.models(arrays, member.shape, self.n_choices, self.max_exits),
             values=Values(
                 v=arrays.floats("v", n_states, fill=-np.inf),
                 gamma=self.gamma,

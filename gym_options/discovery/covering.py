@@ -168,9 +168,8 @@ def covering_options(
     graph, parts, names = state_graph(mdp), [], []
     for end in _far_ends(mdp, n):
         names.append(name := f"to {observed[end] + seen.states.start}")
-        states, *rows = plan_option(
-            mdp, reaching(name, graph, np.arange(len(observed)) == end, name)
-        )
-        order = observed[states].argsort()
-        parts.append(LocalTables(observed[states][order], *(row[order] for row in rows)))
+        done = np.arange(len(observed)) == end
+        part = plan_option(mdp, reaching(name, graph, done, label=name))
+        part = part._replace(states=observed[part.states])
+        parts.append(LocalTables._make(column[part.states.argsort()] for column in part))
     return from_local(parts, names, **sizes_of(env)[1])

@@ -25,7 +25,7 @@ class _Unpacked(Solution):
         self._mdp, self._packing, self._solved = mdp, packing, solved
 
     @cached_property
-    def q(self) -> Floats:  # type: ignore[override]
+    def q(self) -> Floats:
         assert self._solved.q is not None
         one_even_step = action_values(self._mdp, self.values, self._mdp.gamma).mean(axis=1)
         return self._packing.spread(self._solved.q, fill=one_even_step[:, None])

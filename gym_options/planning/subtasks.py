@@ -86,7 +86,7 @@ def _own_world(mdp: FiniteMDP, task: TabularSubtask) -> FiniteMDP:
         columns = [np.insert(column, firsts[:: mdp.n_actions], stop) for column, stop in stops]
         lengths = np.insert(lengths, np.arange(0, len(rows), mdp.n_actions), 1)
     indptr = np.append(0, lengths.cumsum())
-    return FiniteMDP(mdp.n_actions + task.may_stop, indptr, *columns, gamma=task.gamma)
+    return FiniteMDP(mdp.n_actions + task.may_stop, indptr, *columns).with_gamma(task.gamma)
 
 
 def plan_option(mdp: FiniteMDP, task: TabularSubtask) -> LocalTables:

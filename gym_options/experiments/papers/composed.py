@@ -40,7 +40,7 @@ class ComposedPlanner:
             self.options += random_options(env, seed=seed)
         self.sweeps = [n for n in SWEEPS if n <= MOST_OPTION_SWEEPS or not with_options]
         self.base: Any = env.unwrapped
-        self.floor = self.base.plan if isinstance(self.base, ColoredRooms) else None
+        self.floor = self.base.plan if isinstance(env.unwrapped, ColoredRooms) else None
         self.n_states = HEADINGS * self.floor.goal.size if self.floor else self.base.mdp.n_states
         env.reset(seed=seed)
 
@@ -54,10 +54,10 @@ class ComposedPlanner:
         if self.floor is None:
             cells = self.base.layout.cells.tolist()
             free = [cell for s, cell in enumerate(cells) if not self.base.mdp.is_final(s)]
-            return self.rng.choice(free, n).tolist()  # type: ignore[no-any-return]
+            return self.rng.choice(free, n).tolist()
         corners = self.rng.choice(np.argwhere(~self.floor.goal), n)
         places = corners + self.rng.uniform(0.01, 0.99, corners.shape)
-        return np.column_stack([places, self.rng.uniform(0, 2 * np.pi, n)]).tolist()  # type: ignore[no-any-return]
+        return np.column_stack([places, self.rng.uniform(0, 2 * np.pi, n)]).tolist()
 
     def _learned_model(self) -> tuple[FiniteMDP, float]:
         """Return the model, and the value of the worst reward for ever."""

@@ -84,9 +84,14 @@ def routes(seed: int) -> tuple[Route, Route]:
         world = {"layout": rooms(3, 7, seed), "landmarks": landmarks, "route": stops}
         timed = gym.make("Errands-v0", step_reward=-1, goal_reward=-1, **world)
         mdp = FiniteMDP.from_env(timed, gamma=1)
-        return Route(gym.make("Errands-v0", **world), -mdp.start @ planning.solve(mdp).values)
+        fewest = float(-mdp.start @ planning.solve(mdp).values)
+        return Route(gym.make("Errands-v0", **world), fewest)
 
     return route(), route()
+
+
+def _going_to(place: int) -> Subtask:
+    return Subtask(lambda seen: seen["position"] == place)
 
 
 def _agent(env: Any, seed: int, kind: str, with_options: bool = False, **settings: Any) -> Any:
@@ -94,8 +99,7 @@ def _agent(env: Any, seed: int, kind: str, with_options: bool = False, **setting
         return getattr(agents, kind)(env, seed=seed, **settings)
     options: Any = primitive_options(env)
     if with_options and env.spec.id == "Errands-v0":
-        places = env.unwrapped.landmark_positions
-        options = [Subtask(lambda x, place=place: x["position"] == place) for place in places]
+        options = [_going_to(place) for place in env.unwrapped.landmark_positions]
     elif with_options:
         options = discovery.hallway_options(env)
     return agents.OptionDyna(env, options, seed=seed, **settings)

@@ -168,7 +168,7 @@ def _train_by_step(budget: int, agent: Any) -> dict[str, Any]:
 def floor(study: Study) -> Table:
     """The robot on a larger floor, where no cost of steps drives it to explore."""
     env_id, layout = "ColoredRooms-v0", list(map_lines(MAPS / "large_floor.txt"))
-    world = {"layout": layout, "step_reward": 0.0}
+    world: dict[str, Any] = {"layout": layout, "step_reward": 0.0}
     make_env(env_id, **world | study.world)
     study.begin(env=env_id, steps=BUDGET, time_scales=SCALES, agents=ON_THE_FLOOR)
     result = study.sweep(
