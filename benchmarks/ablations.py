@@ -6,9 +6,22 @@ import numpy as np
 from benchmarks.harness import Row, benchmark
 from gym_options.agents import OptionCritic
 from gym_options.experiments.errands import roles
-from gym_options.experiments.papers.pay_trials import TASKS, learning_curve
+from gym_options.experiments.papers.pay_trials import TASKS, Task, learning_curve
 
 SEEDS = range(100, 105)
+OFFICE = """
+###############
+#....#...#....#
+#.............#
+#....#...#....#
+##.####.####.##
+#....#...#....#
+#....#........#
+#....#...#....#
+###############
+"""
+ON_OFFICE = {"layout": OFFICE, "landmarks": [(1, 1), (1, 12), (7, 2), (6, 7)]}
+TASKS = TASKS | {"errands in six rooms": Task("Errands-v0", 400_000, ON_OFFICE, n_envs=16)}
 
 
 def without(bonuses, task, measure, seeds=SEEDS, policy="MlpPolicy", **settings):
@@ -41,14 +54,15 @@ def entropy():
 
 @benchmark
 def errands():
-    """How many of the four landmarks have an option of their own that ends there, after 200,000
+    """How many of the four landmarks have an option of their own that ends there, after 400,000
     steps with `option_inputs=["position"]`, for each of 3 tuning seeds."""
+    task = "errands in six rooms"
 
     def served(model):
-        found = roles(model.learn(200_000), gym.make("Errands-v0"))
+        found = roles(model.learn(400_000), gym.make("Errands-v0", **ON_OFFICE))
         return len(set(found.option[(found.beta_there >= 0.8) & (found.beta_elsewhere <= 0.1)]))
 
     bonuses = "usage_ent_coef", "consistency_coef"
     yield from without(
-        bonuses, "errands", served, SEEDS[:3], "MultiInputPolicy", option_inputs=["position"]
+        bonuses, task, served, SEEDS[:3], "MultiInputPolicy", option_inputs=["position"]
     )
