@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -32,6 +33,15 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
         allowed = "" if (low, high) == (-math.inf, math.inf) else f" in [{low:g}, {high:g}]"
         raise ValueError(f"{name} must be a finite number{allowed}, got {value!r}")
     return float(value)
+
+
+def takes(name: str, function: Any, *parameters: str) -> None:
+    """Refuse a function that cannot be called with these positional arguments."""
+    signature = inspect.signature(getattr(function, "py_func", function))
+    try:
+        signature.bind(*parameters)
+    except TypeError:
+        raise ValueError(f"{name} must take ({', '.join(parameters)}), not {signature}") from None
 
 
 def positive(name: str, value: Any) -> float:

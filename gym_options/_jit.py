@@ -113,7 +113,9 @@ def _complaint(error: Exception, user_files: set[str]) -> str:
             cause = report[: place.start()].split("\nDuring:")[0].split("\nThere are ")[0].strip()
             report = f"{cause}\n\n{place[0].strip()}"
             break
-    return f"numba cannot compile this: {report}\n\nIt runs as Python under kernels.uncompiled()."
+    if re.search(r"No definition for lowering .*\)\.\w+ = ", report):
+        return "a setting or an array cannot be replaced; keep what changes in an array's entries"
+    return f"numba cannot compile this: {report}\n\nkernels.uncompiled() runs it as Python."
 
 
 def kernel(function: F) -> F:

@@ -49,11 +49,23 @@ def _axes(space: Any) -> list[Axis]:
     ]
 
 
+def _by_parts(space: Any, observations: Any) -> Any:
+    """Turn a list of a Dict's or Tuple's observations into a batch, which has a list per part."""
+    kind = dict if isinstance(space, spaces.Dict) else tuple
+    if not (isinstance(observations, list) and observations):
+        return observations
+    if not all(isinstance(x, kind) and len(x) >= len(space) for x in observations):
+        return observations
+    parts = {key: [x[key] for x in observations] for key in _keys(space)}
+    return parts if kind is dict else tuple(parts.values())
+
+
 def _columns(space: Any, observations: Any) -> list[Any]:
     """Return an observation's whole numbers, or for a batch an array of each."""
     if isinstance(space, spaces.Discrete):
         return [observations]
     if isinstance(space, spaces.Dict | spaces.Tuple):
+        observations = _by_parts(space, observations)
         if isinstance(space, spaces.Tuple) and len(observations) != len(space):
             raise IndexError
         return [x for key in _keys(space) for x in _columns(space[key], observations[key])]
@@ -145,6 +157,7 @@ def unbatched(space: spaces.Space[Any], observations: Any) -> tuple[list[Any], b
     """Return single observations, given one or a batch, and whether it was a batch."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         try:
+            observations = _by_parts(space, observations)
             parts = {key: unbatched(space[key], observations[key]) for key in _keys(space)}
         except (LookupError, TypeError):
             raise ValueError(f"the observation {observations!r} is outside {space}") from None

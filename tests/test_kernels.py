@@ -226,3 +226,43 @@ def test_the_checker_needs_one_visit_where_both_sides_are_deterministic():
     kernels.register_dynamics(Rare, world=lambda env, n: {"state": np.zeros(n, int)}, **functions)
     with pytest.raises(ValueError, match=r"at the observation \(6,\)"):
         kernels.check_dynamics(Rare(), 9)
+
+
+def test_the_checker_finds_dynamics_that_serve_one_copy_only():
+    def first_copy(world, i, action, stream):
+        world.state[0] += 1
+        return 0.0, False
+
+    class Counter(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(9), gym.spaces.Discrete(1)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 1, 0.0, True, False, {}
+
+    functions = {"begin": lambda world, i, stream: None, "observe": lambda world, i: world.state[i]}
+    functions["world"] = lambda env, n: {"state": np.zeros(n, int)}
+    with pytest.raises(ValueError, match=r"move must take \(world, i, action, stream\)"):
+        kernels.register_dynamics(Counter, move=lambda world, action: None, **functions)
+    kernels.register_dynamics(Counter, move=first_copy, **functions)
+    with pytest.raises(ValueError, match=r"use world.state\[i\]"):
+        kernels.check_dynamics(Counter())
+    with pytest.raises(ValueError, match="must be an instance"):
+        kernels.check_dynamics(Counter)
+
+
+def test_a_rule_that_takes_self_or_assigns_a_setting_is_told_so():
+    with pytest.raises(ValueError, match=r"rule must take \(memory, step, stream\)"):
+        agent_of(lambda self, memory, step, stream: 0)
+
+    class Decaying(kernels.RuleAgent):
+        epsilon: float = 0.5
+
+        def rule(memory, step, stream):
+            memory.epsilon *= 0.99
+            return 0
+
+    with pytest.raises(ValueError, match="cannot be replaced"):
+        Decaying(room()).learn(10)

@@ -180,6 +180,9 @@ class RuleAgent(Agent):
         self._n_actions = int(check.discrete("action", self.action_space).n)
         if self._function("rule") is slot or not callable(self._function("rule")):
             raise ValueError(f"{type(self).__name__} must set `rule` to a function")
+        check.takes("rule", self._function("rule"), "memory", "step", "stream")
+        if (act := self._function("act")) is not None:
+            check.takes("act", act, "memory", "state", "deterministic", "stream")
         arrays = self.arrays()
         self._array_names = list(arrays)
         for name, array in arrays.items():

@@ -97,6 +97,16 @@ def _arguments_section(kind: type) -> str:
     return "\n".join(["Args:", *(textwrap.fill(line, 92, **indents) for line in lines)])  # type: ignore[arg-type]
 
 
+def _take_new_defaults(kind: type) -> None:
+    """Let a plain value in a subclass be an inherited setting's default, under the same check."""
+    for name, field in fields_of(kind).items() if dataclasses.is_dataclass(kind) else ():
+        default = vars(kind).get(name, field)
+        if not isinstance(default, dataclasses.Field | property):
+            own = dataclasses.field(default=default, metadata=field.metadata, kw_only=field.kw_only)  # type: ignore[call-overload]
+            setattr(kind, name, own)
+            kind.__annotations__ = {name: field.type} | inspect.get_annotations(kind)
+
+
 @dataclass_transform(eq_default=False)
 class Configured(Presets):
     """The base of a class whose annotated attributes are its constructor's arguments."""
@@ -104,6 +114,7 @@ class Configured(Presets):
     _built = False
 
     def __init_subclass__(cls) -> None:
+        _take_new_defaults(cls)
         if inspect.get_annotations(cls) and "__init__" not in vars(cls):
             doc = cls.__doc__
             dataclasses.dataclass(eq=False, repr=False)(cls)
@@ -151,7 +162,9 @@ class Configured(Presets):
         field = kind.__dataclass_fields__.get(name)
         if field is None:
             is_ours = kind.__module__.startswith("gym_options.")
-            if name in _LIBRARY_NAMES and is_ours and not hasattr(kind, name) and value != 0:
+            foreign = name in _LIBRARY_NAMES and is_ours and not hasattr(kind, name)
+            # Zero asks for no effect, except that a step size of zero asks to stop learning.
+            if foreign and (name == "learning_rate" or value != 0):
                 raise ValueError(f"{kind.__name__} has no setting {name}")
             return super().__setattr__(name, value)
         if self._built and field.metadata.get("fixed"):

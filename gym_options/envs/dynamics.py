@@ -121,6 +121,9 @@ def register_dynamics(
     for name, function in {"begin": begin, "move": move, "observe": observe}.items():
         if not inspect.isfunction(getattr(function, "py_func", function)):
             raise ValueError(f"{name} must be a plain function, got {function!r}")
+    check.takes("begin", begin, "world", "i", "stream")
+    check.takes("move", move, "world", "i", "action", "stream")
+    check.takes("observe", observe, "world", "i")
     observe = accessor(getattr(observe, "py_func", observe))
     register(env_class, Dynamics(functools.partial(_named, world), begin, move, observe, fits))
 

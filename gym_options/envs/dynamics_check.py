@@ -48,10 +48,13 @@ def check_dynamics(env: gym.Env[Any, Any] | str, steps: int = 20_000, seed: int 
         seed: of the actions, and of both sides' random numbers.
     """
     env = gym.make(env) if isinstance(env, str) else env
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"env must be an instance of an env, or an id; got {env!r}")
     dynamics, base = required_dynamics(env), copy.deepcopy(env.unwrapped)
     space, actions = base.observation_space, check.discrete("action", base.action_space)
     rng, (read, layout) = np.random.default_rng(seed), reader_of(space)
-    world, stream = dynamics.world(base, 1), new_stream(rng)
+    world, stream = dynamics.world(base, 2), new_stream(rng)
+    idle = world.state[0].copy()  # Only the second copy is stepped.
     base.reset(seed=int(rng.integers(2**31)))
     states = None if isinstance(space, gym.spaces.Box) else States(space)
 
@@ -62,7 +65,7 @@ def check_dynamics(env: gym.Env[Any, Any] | str, steps: int = 20_000, seed: int 
         return tuple(map(int, states.columns(observation)))
 
     def observed() -> Any:
-        seen = read(layout, dynamics.observe(world, 0))
+        seen = read(layout, dynamics.observe(world, 1))
         return key(seen if states is None else states.observation(seen))
 
     def stepped(action: int | None) -> _Outcome:
@@ -73,9 +76,13 @@ def check_dynamics(env: gym.Env[Any, Any] | str, steps: int = 20_000, seed: int 
 
     def simulated(action: int | None) -> _Outcome:
         if action is None:
-            dynamics.begin(world, 0, stream)
-            return _Outcome(observed())
-        reward, terminated = dynamics.move(world, 0, action, stream)
+            dynamics.begin(world, 1, stream)
+        result = (0.0, False) if action is None else dynamics.move(world, 1, action, stream)
+        if np.shape(result) != (2,):
+            raise ValueError(f"move must return (reward, terminated), got {result!r}")
+        if world.state[0].tobytes() != idle.tobytes():
+            raise ValueError("the dynamics changed world.state[0] for copy 1; use world.state[i]")
+        reward, terminated = result
         return _Outcome(observed(), _rounded(reward), bool(terminated))
 
     theirs: list[Episode] = []
@@ -126,7 +133,8 @@ def _compare_outcomes(
                 where = f"action {cause[1]} at the observation {cause[0]}" if cause else "reset"
                 raise ValueError(
                     f"the dynamics differ from the env: {where} gave {outcome._asdict()} "
-                    f"{a} times in {n} by stepping, and {b} times in {m} by the dynamics"
+                    f"{a} times in {n} by stepping, and {b} times in {m} by the dynamics, "
+                    f"which most often gave {ours[cause].most_common(1)[0][0]._asdict()}"
                 )
 
 

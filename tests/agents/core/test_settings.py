@@ -75,3 +75,21 @@ def test_a_cost_discount_of_gamma_follows_gamma(tmp_path):
     agent.save(tmp_path / "agent")
     loaded = agents.TabularOptionCritic.load(tmp_path / "agent")
     assert (loaded.gamma, loaded.cost_discount) == (0.9, None)
+
+
+def test_a_subclass_changes_a_default_with_a_plain_value():
+    class Curious(agents.QLearning):
+        epsilon = 0.5
+
+    assert Curious(room()).epsilon == 0.5 and agents.QLearning(room()).epsilon != 0.5
+    with pytest.raises(ValueError, match="epsilon"):
+        Curious(room(), epsilon=2)
+
+
+def test_a_list_of_observations_is_a_batch_of_them():
+    hands = [(15, 1, 0), (10, 3, 1), (1, 1, 0)]
+    tasks = [{"position": 5, "task": 1}, {"position": 7, "task": 2}]
+    for env, listed in ("Blackjack-v1", hands), ("Errands-v0", tasks):
+        agent = agents.QLearning(env)
+        assert agent.state_of(listed).tolist() == [agent.state_of(x) for x in listed]
+        assert len(agent.predict(listed)[0]) == len(listed)
