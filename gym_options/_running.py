@@ -31,9 +31,10 @@ def show_option(env: gym.Env[Any, Any], option: int, switched: bool, name: str =
 
 def names_of(model: Any) -> list[str]:
     """Return the names of the options or subtasks that a model was given; "" stands for none."""
-    for key in "option_names", "subtasks", "options", "policies":
+    for key in "option_names", "options", "policies":
         if isinstance(given := getattr(model, "__dict__", {}).get(key), Sequence):
-            return [x if isinstance(x, str) else getattr(x, "name", "") for x in given]
+            listed = getattr(given, "names", given)
+            return [x if isinstance(x, str) else getattr(x, "name", "") for x in listed]
     return []
 
 

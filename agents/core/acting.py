@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._choosing import epsilon_greedy_probabilities
 from gym_options._encoding import Floats
-from gym_options._running import OptionState, option_statistics
+from gym_options._running import OptionState, names_of, option_statistics, usage_logs
 from gym_options._sparse import Packing
 from gym_options._states import unbatched
 from gym_options.agents.core.agent import Agent, EnvOrId
@@ -170,7 +170,7 @@ class ActingAgent(Agent):
         if self._reports_options:
             known = self.option_statistics
             values |= {f"options/{x}": known[x] for x in ("mean_duration", "termination_rate")}
-            values |= {f"options/usage_{o}": share for o, share in enumerate(known["usage"])}
+            values |= usage_logs(known["usage"], names_of(self))
         return values
 
     def predict(

@@ -112,6 +112,7 @@ class OptionDyna(_LearnsOptions):
             self._mix = list(self._mix)
         self._repertoire, self._tabulation = repertoire_of(self._mix, self.env, self._inputs, cut)
         tables, learned = self._repertoire.tables, self._repertoire.learned
+        self.option_names = list(tables.names)
         mix = self._mix if isinstance(self._mix, list) else ()
         self._rewarded = {
             o: x for o, x in enumerate(mix) if isinstance(x, Subtask) and x.reward is not None

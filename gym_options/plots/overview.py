@@ -67,7 +67,7 @@ def options(
         >>> import gymnasium as gym
         >>> from gym_options.agents import TabularOptionCritic
         >>> env = gym.make("FourRooms-v0")
-        >>> agent = TabularOptionCritic(env, n_options=2, seed=0).learn(100_000)
+        >>> agent = TabularOptionCritic(env, seed=0).learn(100_000)
         >>> options(agent, env).get_suptitle()
         'The options of TabularOptionCritic on FourRooms-v0'
     """

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from gym_options import plots
-from gym_options.agents import SMDPPPO, QLearning
+from gym_options.agents import SMDPPPO, OptionDyna, QLearning
 from gym_options.experiments import SweepResult, compare, run_episode, score, sweep
-from gym_options.options import Option
+from gym_options.options import Option, Subtask
 from gym_options.wrappers import SMDPWrapper
 from tests.helpers import Stepped
 
@@ -199,3 +199,12 @@ def test_scores_and_episodes_name_the_options():
     ax = plots.option_timeline(episode, Figure().subplots())
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["<dash 3>"]
     assert ax.get_xlim() == (0, 8) and [x[0, 0] for x in ax.collections[0].get_segments()] == [0, 5]
+
+
+def test_subtasks_names_reach_the_score_the_figure_and_the_log():
+    env = gym.make("GridWorld-v0", layout="S...G")
+    agent = OptionDyna(env, [Subtask(lambda s: s == 2, name="half way")], seed=0).learn(200)
+    assert score(agent, env, 1).names[:2] == ("half way", "action 0")
+    assert plots.options(agent, env, Figure(), which=[0]).axes[0].get_title() == "half way"
+    logs = agent._logged()
+    assert logs["usage/0_half_way"] == logs["options/usage_0"]

@@ -79,8 +79,9 @@ class Overlays:
         """Draw large, so that it shrinks smoothly. The kind 0 is blank."""
         tile = pygame.Surface((96, 96), depth=32)
         tile.fill("white")
-        if kind:
-            draw(tile, kind, colour)
+        if not kind:
+            return np.array(tile.get_at_mapped((0, 0)))
+        draw(tile, kind, colour)
         return pygame.surfarray.array2d(pygame.transform.smoothscale(tile, [self._cell] * 2))
 
 
