@@ -16,8 +16,8 @@ project = html_title = "gym-options"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme, html_show_copyright = "furo", False
 myst_enable_extensions, myst_heading_anchors = ["html_image"], 3
-default_role = "literal"
-autodoc_typehints, autodoc_preserve_defaults = "none", False
+default_role, smartquotes = "literal", False
+autodoc_typehints = "none"
 add_module_names, toc_object_entries_show_parents = False, "hide"
 napoleon_use_ivar, napoleon_use_rtype, napoleon_use_param = True, False, False
 python_maximum_signature_line_length = 100
@@ -51,6 +51,11 @@ def from_markdown(app, kind, name, value, options, lines):
             lines[i] = re.sub(r"(\S`)(?=\w)(?=[^`]*(`[^`]*`[^`]*)*$)", r"\1\\ ", "".join(parts))
 
 
+def short_paths(app, kind, name, value, options, signature, result):
+    """A default map is a path on the machine that builds the site."""
+    return signature and re.sub(r"\w*Path\('.*?(maps/[^']*)'\)", r"'\1'", signature), result
+
+
 def add_readme(app, page, source):
     if page == "index":
         readme = (HERE.parent / "README.md").read_text("utf-8").replace("(LICENSE", "(../LICENSE")
@@ -58,6 +63,7 @@ def add_readme(app, page, source):
 
 
 def setup(app):
+    app.connect("autodoc-process-signature", short_paths)
     app.connect("source-read", add_readme)
     app.connect("builder-inited", write_reference)
     app.connect("autodoc-process-docstring", from_markdown, priority=400)
