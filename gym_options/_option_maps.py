@@ -244,6 +244,8 @@ def option_maps(model: Any, env: gym.Env[Any, Any], task: int = 0) -> OptionMaps
     joined = [np.concatenate(part) for part in zip(*chunks, strict=True)]
     names = names_of(model) if options is None else [option.name for option in options]
     labels = [label(o, names) for o in range(joined[0].shape[1])]
+    for o, option in enumerate(options or ()):
+        labels[o] += f" (at most {option.max_steps} steps)" * (option.max_steps is not None)
     return OptionMaps(labels, *joined)
 
 

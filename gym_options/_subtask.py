@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -57,17 +58,18 @@ class Subtask:
 def evaluate(subtask: Subtask, index: int, field: str, *arguments: Any) -> float:
     """Call a subtask's `done`, `reward` or `initiation`; a failure names the subtask."""
     try:
-        value = float(getattr(subtask, field)(*arguments))
+        value = getattr(subtask, field)(*arguments)
     except Exception as error:
         raise ValueError(
-            f"the {field} of {subtask.label(index)} must return one number or truth value, but at "
-            f"{arguments[0]!r} it failed with {error!r}"
+            f"the {field} of {subtask.label(index)} raised {error!r} when it saw {arguments[0]!r}"
         ) from error
-    if not math.isfinite(value):
-        raise ValueError(
-            f"the {field} of {subtask.label(index)} returned {value} at {arguments[0]!r}"
-        )
-    return value
+    with contextlib.suppress(TypeError, ValueError):
+        if math.isfinite(number := float(value)):
+            return number
+    raise ValueError(
+        f"the {field} of {subtask.label(index)} returned {value} at {arguments[0]!r}; it must "
+        "return one finite number or truth value"
+    )
 
 
 def regions(

@@ -285,7 +285,8 @@ def _report(result: Any, out: Path, env: str, series: str, stat: str) -> None:
         result.to_csv(out / "curves_by_step.csv", series, x="steps", stat=stat)
         figure, runs = _new_figure((6.4, 4)), max(map(len, result.runs.values()))
         ax = plots.learning_curves(result, figure.subplots(), series=series, stat=stat)
-        ax.set_title(f"{Path(env).name}: {runs} seeds, 95% intervals", parse_math=False)
+        seeds = "one seed" if runs == 1 else f"{runs} seeds, 95% intervals"
+        ax.set_title(f"{Path(env).name}: {seeds}", parse_math=False)
         for name in "figure.png", "figure.pdf":
             with replacing(out / name) as scratch:
                 figure.savefig(scratch, dpi=150)

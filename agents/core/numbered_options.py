@@ -37,6 +37,11 @@ class NumberedOptions(MarkovOptions, Fixed):
     def __len__(self) -> int:
         return len(self.tables)
 
+    @property
+    def names(self) -> Sequence[str]:
+        """The options' names."""
+        return self.tables.names
+
     def row(self, observation: Any) -> int:
         """Return the state under which `tables` know an observation."""
         seen = self.cut(observation) if self.cut else observation

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property
@@ -251,7 +252,8 @@ class OptionDyna(_LearnsOptions):
         return [Subtask(bool, name=names[o]).label(o) for o in missing]
 
     def _is_achieved(self) -> Any:
-        return self._done[self._memory.known.places.has].any(axis=0) | self._achieved
+        here = self._done[self._memory.known.places.has].any(axis=0)
+        return self._achieved | (here & (not self._frozen))  # A frozen option learns nothing of it.
 
     def _tables_by_place(self) -> OptionTables:
         """Where a subtask's option knows no way, it ends and cannot start."""
@@ -356,10 +358,27 @@ class OptionDyna(_LearnsOptions):
         self._achieved[:], self._frozen = source._is_achieved(), bool(frozen)
         self._changed()
 
+    @classmethod
+    def load(cls, path: Any, env: Any = None, **settings: Any) -> Self:
+        """Load an agent.
+
+        Args:
+            path: what `save` wrote.
+            env: an env with the same spaces, or its id. Without one the agent can only predict.
+            **settings: they replace the saved ones. Any `options` must be those that were learned.
+
+        Returns:
+            The agent.
+        """
+        agent = super().load(path, env, **settings)
+        if agent._saved_done != zlib.crc32(agent._done.tobytes()):
+            raise ValueError("options must hold the subtasks that were saved, in the same order")
+        return agent
+
     def _more_to_save(self) -> dict[str, Any]:
-        return {"frozen": self._frozen}
+        return {"frozen": self._frozen, "done": zlib.crc32(self._done.tobytes())}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self._frozen = bool(saved["frozen"])
+        self._frozen, self._saved_done = bool(saved["frozen"]), saved["done"]
         self._resize(len(saved["arrays"]["steps.outcomes"]))
         super()._restore(saved)

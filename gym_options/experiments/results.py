@@ -320,11 +320,18 @@ class SweepResult:
             cells.append(self._over_runs(agent, name, rows, stat))
         return display.with_intervals(cells)
 
+    def _count(self, agent: str, names: list[str]) -> str:
+        """Count an agent's runs. One that ended no episode has no figure to add to the rest."""
+        n = len(self.runs[agent])
+        measured = min((sum(len(x) > 0 for x in self.series(agent, k)) for k in names), default=n)
+        return str(n) if measured == n else f"{measured} of {n}"
+
     def table(self, format: str = "markdown", *, stat: str = "mean", series: Any = None) -> str:
         """Compare the agents in a table, with 95% intervals in brackets.
 
         A *final* figure is that of the last evaluation, or of the last tenth of training. The first
         series is also given *throughout*: the mean height of its curve, which shows quick learning.
+        "4 of 6" runs means that two ended no episode; `eval_every` measures those too.
 
         Args:
             format: "markdown", "latex", "html" or "text".
@@ -341,9 +348,11 @@ class SweepResult:
             series = [name for name in pair if name in self.names] or self.names
         series = [series] if isinstance(series, str) else list(series)
         agents = list(filter(self.runs.get, self.runs))
-        columns = [["agent", *agents], ["runs", *(len(self.runs[agent]) for agent in agents)]]
+        columns = [["agent", *agents], ["runs", *(self._count(x, series[:1]) for x in agents)]]
         for name in series:
-            columns.append([f"final {self.label(name)}", *self._column(name, stat, final=True)])
+            columns.append(
+                [f"final {self.label(name, stat)}", *self._column(name, stat, final=True)]
+            )
             if name == series[0]:
                 columns.append(["throughout", *self._column(name, stat, final=False)])
         return display.table(list(zip(*columns, strict=True)), format)

@@ -23,6 +23,7 @@ from gym_options.experiments.results import Failure, Run, SweepResult
 from gym_options.experiments.runs import Job
 from gym_options.experiments.sweep_folder import SweepFolder
 from gym_options.experiments.workers import Workers, check_workers
+from gym_options.options import Option, Subtask
 
 MAX_RUNS, MAX_EVALUATIONS, EVAL_EPISODES = 10**6, 10**5, 10
 
@@ -40,6 +41,11 @@ def _named(agents: Any) -> dict[str, Any]:
     }
 
 
+def _is_several(value: Any) -> bool:
+    """A list holds the values to sweep, unless it is itself a set of options."""
+    return isinstance(value, list) and not any(isinstance(x, Option | Subtask) for x in value)
+
+
 def _variants(
     agents: dict[str, Any], settings: Mapping[str, Any]
 ) -> Iterable[tuple[str, Any, dict[str, Any]]]:
@@ -47,7 +53,7 @@ def _variants(
     shared = {key: value for key, value in settings.items() if key not in agents}
     for name, kind in agents.items():
         own = shared | dict(settings.get(name, {}))
-        grid = {key: value if isinstance(value, list) else [value] for key, value in own.items()}
+        grid = {key: value if _is_several(value) else [value] for key, value in own.items()}
         check.integer(
             f"the number of settings for {name}",
             np.prod([len(x) for x in grid.values()]),

@@ -35,7 +35,9 @@ def _one_copy(env: Any) -> gym.Env[Any, Any]:
     elif isinstance(env, gym.vector.SyncVectorEnv):
         env = env.envs[0]
     if not isinstance(env, gym.Env) or not has_floor(env):
-        raise ValueError(f"env must be a grid, the errands or the robot's rooms, got {env}")
+        raise ValueError(
+            f"env must be a grid, the errands or the robot's rooms, as made, got {env!r}"
+        )
     return env
 
 
@@ -110,7 +112,7 @@ def _draw_option(
     top, middle, bottom = panels
     draw_arrows(env, draw_world(env, top), maps.arrows[:, o], option_colour(o))
     name = textwrap.fill(maps.names[o], 26, max_lines=3)
-    note = "\n(has memory)" if np.isnan(maps.beta[:, o]).all() else ""
+    note = "\n(has memory: not drawn)" if np.isnan(maps.beta[:, o]).all() else ""
     top.set_title(name + note, fontsize="medium", **AS_TEXT)
     scale: dict[str, Any] = {"vmin": 0, "vmax": 1, "label": "" if last else None}
     draw_cells(env, maps.beta[:, o], middle, cmap=ENDING, **scale)

@@ -208,3 +208,17 @@ def test_subtasks_names_reach_the_score_the_figure_and_the_log():
     assert plots.options(agent, env, Figure(), which=[0]).axes[0].get_title() == "half way"
     logs = agent._logged()
     assert logs["usage/0_half_way"] == logs["options/usage_0"]
+
+
+def test_a_table_says_how_many_runs_it_rests_on():
+    runs = {0: {"returns": [1.0], "lengths": [5]}, 1: {"returns": [], "lengths": []}}
+    table = SweepResult({"mine": runs}).table(stat="iqm")
+    assert "1 of 2" in table and SweepResult.label("returns", "iqm") in table
+
+
+def test_a_list_of_options_is_one_setting():
+    options = [Option(lambda s: 3, 0.5), Option(lambda s: 2, 0.5)]
+    result = sweep(
+        "SMDPQLearning", "FourRooms-v0", {"options": options}, 1, total_timesteps=50, **QUIET
+    )
+    assert list(result.runs) == ["SMDPQLearning"]

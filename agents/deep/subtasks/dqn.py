@@ -333,7 +333,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
             yield
         if self.never_achieved and self.lifetime_steps > before:
             warnings.warn(
-                f"never achieved in training, and so not learned: {', '.join(self.never_achieved)}",
+                f"never achieved in training: {', '.join(self.never_achieved)}",
                 stacklevel=4,
             )
 

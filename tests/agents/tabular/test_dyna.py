@@ -144,3 +144,17 @@ def test_rewards_of_their_own_must_be_passed_to_load(tmp_path):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         OptionDyna(room(), options, seed=0).learn(100)
+
+
+def test_loading_refuses_other_subtasks(tmp_path):
+    given = [Subtask(lambda s: s == 0), DETOUR]
+    OptionDyna(room(), given, seed=0).learn(300).save(tmp_path / "agent")
+    assert OptionDyna.load(tmp_path / "agent", room(), options=given).num_timesteps == 300
+    with pytest.raises(ValueError, match="in the same order"):
+        OptionDyna.load(tmp_path / "agent", room(), options=given[::-1])
+
+
+def test_a_frozen_option_that_was_never_learned_stays_reported():
+    with pytest.warns(UserWarning, match="corner"):
+        moved = OptionDyna(room(), [CORNER], seed=0).transfer(room()).learn(1000)
+    assert moved.unachieved == ["subtask 0 ('corner')"]
