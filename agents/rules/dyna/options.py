@@ -67,6 +67,11 @@ class Models(NamedTuple):
     scratch: Floats
 
 
+def can_run(options: Any, place: int, column: int) -> bool:
+    """Whether an option can start or go on at a place."""
+    return bool(options.initiation[place, column] or options.termination[place, column] < 1)
+
+
 def back_up_subtask(
     known: Experience, subtasks: Subtasks, j: int, place: int, gamma: float, policy: Floats
 ) -> None:
@@ -112,7 +117,7 @@ def back_up_model(
     """Back up the model of the option that has a column at a place."""
     moves, arrival, option = known.moves, models.scratch, u64(options.member[place, column])
     reward, unknown = 0.0, 1.0
-    for i in range(models.n_exits[option]):
+    for i in range(u64(models.n_exits[option])):
         arrival[i] = 0.0
     for a in range(options.policy.shape[2]):
         pi, k = options.policy[place, column, a], u64(moves.newest[place, a])
@@ -138,8 +143,8 @@ def back_up_model(
             if going_on:
                 reward += going_on * models.reward[arrived, column]
                 unknown += going_on * models.unknown[arrived, column]
-                for i in range(models.n_exits[option]):
-                    arrival[i] += going_on * models.arrival[arrived, column, u64(i)]
+                for i in range(u64(models.n_exits[option])):
+                    arrival[i] += going_on * models.arrival[arrived, column, i]
     models.reward[place, column], models.unknown[place, column] = reward, unknown
-    for i in range(models.n_exits[option]):
+    for i in range(u64(models.n_exits[option])):
         models.arrival[place, column, i] = arrival[i]

@@ -18,7 +18,13 @@ from gym_options.agents.rules.dyna.experience import (
     note_step,
 )
 from gym_options.agents.rules.dyna.frontier import NONE, Frontier, begin_episode, exploring_action
-from gym_options.agents.rules.dyna.options import Models, Subtasks, back_up_model, back_up_subtask
+from gym_options.agents.rules.dyna.options import (
+    Models,
+    Subtasks,
+    back_up_model,
+    back_up_subtask,
+    can_run,
+)
 from gym_options.agents.rules.dyna.values import (
     Values,
     back_up_value,
@@ -72,9 +78,8 @@ class Memory(NamedTuple):
 
 def _back_up_options(m: Memory, place: int) -> None:
     options, gamma = m.options, m.values.gamma
-    for column in range(len(m.scores)):
-        runs = options.initiation[place, column] or options.termination[place, column] < 1
-        if runs and m.values.action_of[column] < 0:
+    for column in range(u64(len(m.scores))):
+        if m.values.action_of[column] < 0 and can_run(options, place, column):
             j = m.subtasks.of_option[options.member[place, column]]
             if j >= 0 and not m.frozen:
                 policy = options.policy[place, column]

@@ -25,7 +25,7 @@ from gym_options.agents.rules.dyna.experience import (
     is_imagined,
     reward_of,
 )
-from gym_options.agents.rules.dyna.options import Models
+from gym_options.agents.rules.dyna.options import Models, can_run
 from gym_options.agents.rules.equations import expectation, td_target
 from gym_options.agents.rules.weights import u64
 
@@ -120,13 +120,15 @@ def back_up_value(
     for a in range(len(values.by_action)):
         values.by_action[a] = _action_value(known, values, state, a, least)
     best = -math.inf
-    for column in range(len(values.by_column)):
+    for column in range(u64(len(values.by_column))):
         if values.action_of[column] >= 0:
             q = values.by_action[u64(values.action_of[column])]
+        elif not can_run(options, place, column):
+            q = least
         else:
             option = u64(options.member[place, column])
             q = models.reward[place, column] + models.unknown[place, column] * least
-            for i in range(models.n_exits[option]):
+            for i in range(u64(models.n_exits[option])):
                 later = max(values.v[u64(in_context[u64(models.exits[option, i])])], least)
                 q += models.arrival[place, column, i] * later
             if known.settled[context]:
