@@ -119,7 +119,7 @@ def _next_in_sweeps(known: Experience, subgoals: Roster, turns: Any) -> tuple[in
 def _plan(m: Memory, last_state: int, tries: int) -> None:
     """Back up the last state and then others. A step that was often tried brings little news."""
     known, turns = m.known, m.turns[0]
-    turns.earned += (1 + m.backups) * min(max(ENOUGH_TRIES / tries, LEAST_NEWS), 1.0)
+    turns.earned += (1 + m.backups) * min(max((ENOUGH_TRIES / tries) ** 2, LEAST_NEWS), 1.0)
     backups = min(int(turns.earned), 1 + m.backups)
     turns.earned -= backups
     for i in range(backups):
