@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +39,7 @@ class ComposedPlanner:
         if with_options:
             self.options += random_options(env, seed=seed)
         self.sweeps = [n for n in SWEEPS if n <= MOST_OPTION_SWEEPS or not with_options]
-        self.base: Any = env.unwrapped
+        self.base = cast(Any, env.unwrapped)
         self.floor = self.base.plan if isinstance(env.unwrapped, ColoredRooms) else None
         self.n_states = HEADINGS * self.floor.goal.size if self.floor else self.base.mdp.n_states
         env.reset(seed=seed)
