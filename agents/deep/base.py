@@ -17,7 +17,6 @@ from gym_options.agents.deep import losses
 from gym_options.agents.deep.batches import to_numpy
 from gym_options.agents.deep.collecting import CallAndReturn
 from gym_options.agents.deep.defaults import Defaults
-from gym_options.agents.deep.encoders import is_picture
 from gym_options.agents.deep.experience import Experience
 from gym_options.agents.deep.heads import Heads, of_option
 from gym_options.agents.deep.initiation import checked_initiation
@@ -109,26 +108,18 @@ class OptionAlgorithm(CallAndReturn, Presets):
         seed: int | None = None,
         device: torch.device | str = "auto",
     ) -> None:
-        if isinstance(policy, str):
-            check.choice("policy", policy, self.policy_aliases)
-        elif not (isinstance(policy, type) and issubclass(policy, OptionCriticPolicy)):
-            raise ValueError(f"policy must be a name or a kind of OptionCriticPolicy, got {policy}")
         super().__init__(
             policy,
             env,
-            learning_rate,
-            policy_kwargs=dict(policy_kwargs or {}),
+            policy_base=OptionCriticPolicy,
+            policy_kwargs=policy_kwargs,
+            learning_rate=learning_rate,
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,
-            support_multi_env=True,
             seed=seed,
             use_sde=use_sde,
         )
-        if policy == "CnnPolicy" and env is not None and not is_picture(self.observation_space):
-            raise ValueError(
-                f"CnnPolicy needs image observations, got {self.observation_space}; use MlpPolicy"
-            )
         self.n_options = n_options
         self.option_inputs = option_inputs
         self.sharing = sharing
@@ -139,7 +130,6 @@ class OptionAlgorithm(CallAndReturn, Presets):
         self.compile = compile
         self.bfloat16 = bfloat16
         self.stats_window_size = stats_window_size
-        self.convolves = policy in ("CnnPolicy", "MultiInputPolicy")
 
     def _policy_settings(self) -> dict[str, Any]:
         """Return the arguments of the policy that follow from the agent's settings."""
@@ -209,11 +199,8 @@ class OptionAlgorithm(CallAndReturn, Presets):
         )
         check.choice("cost_discount", vars(self).get("cost_discount"), [None, 0, self.gamma])
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
-
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater", "_last_batch", "_states"]
+        return [*super()._excluded_save_params(), "_last_batch", "_states"]
 
     # Learning.
 
@@ -274,12 +261,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
                 self._updater.step(minibatch)
                 self._n_updates += 1
                 self._last_batch = minibatch
-        if broken := self._updater.read():
-            raise ValueError(
-                f"the loss is NaN or infinite at step {self.num_timesteps}, in {broken}, and the "
-                "update was not applied; check those terms and the env's observations, or lower "
-                "learning_rate"
-            )
+        self._read_losses()
 
     def _enter_training_mode(self) -> None:
         self.policy.set_training_mode(True)
@@ -299,8 +281,6 @@ class OptionAlgorithm(CallAndReturn, Presets):
     def dump_logs(self) -> None:
         """Write the logs: means of the loss terms and option statistics since the last call."""
         record = self.logger.record
-        for name, value in self._updater.means().items():
-            record(f"train/{name}", value)
         if (batch := vars(self).pop("_last_batch", None)) is not None:
             heads, log_ratio = self._drift(batch)
             usage = self._counts.statistics()["usage"]

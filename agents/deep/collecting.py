@@ -1,4 +1,4 @@
-"""The loop that the deep option-critics share: act by call-and-return, train, and log."""
+"""The loop of the deep agents that learn options: act by call-and-return, train, and log."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
@@ -23,11 +24,13 @@ from gym_options.agents.deep.algorithm import DeepAlgorithm
 from gym_options.agents.deep.batches import each, to_tensor
 from gym_options.agents.deep.callbacks import Locals, OnDemand
 from gym_options.agents.deep.defaults import Cooling
+from gym_options.agents.deep.encoders import is_picture
 from gym_options.agents.deep.heads import of_option
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.statistics import OptionCounts
 from gym_options.agents.deep.tables import reader
+from gym_options.agents.deep.updates import Updater
 
 
 class CallAndReturn(DeepAlgorithm):
@@ -42,9 +45,31 @@ class CallAndReturn(DeepAlgorithm):
     policy: OptionCriticPolicy
     n_options: int
     default_log_interval = 1
+    _updater: Updater
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
-        super().__init__(*arguments, **settings)
+    def __init__(
+        self,
+        policy: Any,
+        env: Any,
+        *,
+        policy_base: type[BasePolicy],
+        policy_kwargs: dict[str, Any] | None,
+        **settings: Any,
+    ) -> None:
+        if isinstance(policy, str):
+            check.choice("policy", policy, self.policy_aliases)
+        elif not (isinstance(policy, type) and issubclass(policy, policy_base)):
+            raise ValueError(
+                f"policy must be a name or a kind of {policy_base.__name__}, got {policy}"
+            )
+        super().__init__(
+            policy, env, policy_kwargs=dict(policy_kwargs or {}), support_multi_env=True, **settings
+        )
+        if policy == "CnnPolicy" and env is not None and not is_picture(self.observation_space):
+            raise ValueError(
+                f"CnnPolicy needs image observations, got {self.observation_space}; use MlpPolicy"
+            )
+        self.convolves = policy in ("CnnPolicy", "MultiInputPolicy")
         self.lifetime_steps = 0
         self.options_frozen = False
         self.option_statistics: dict[str, Any] = {}
@@ -90,8 +115,11 @@ class CallAndReturn(DeepAlgorithm):
         if seed is not None and "policy" in vars(self):
             self._seed_streams(seed)
 
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_counts"]
+        return [*super()._excluded_save_params(), "_rng", "_counts", "_updater"]
 
     def learn(
         self,
@@ -170,6 +198,15 @@ class CallAndReturn(DeepAlgorithm):
             if iteration % interval == 0 or self.num_timesteps >= total_timesteps:
                 self.logger.record("time/iterations", iteration, exclude="tensorboard")
                 self.dump_logs()
+
+    def _read_losses(self) -> None:
+        """Fetch the last updates' figures for the log, and raise if any is not finite."""
+        if broken := self._updater.read():
+            raise ValueError(
+                f"the loss is NaN or infinite at step {self.num_timesteps}, in {broken}, and the "
+                "update was not applied; check those terms and the env's observations, or lower "
+                "learning_rate"
+            )
 
     def _begin_episodes(self) -> None:
         """Take note that every env has just been reset."""
@@ -280,8 +317,10 @@ class CallAndReturn(DeepAlgorithm):
         return log_prob
 
     def dump_logs(self) -> None:
-        """Write the logs, with option statistics over the steps since the last call."""
+        """Write the logs: means of the loss terms and option statistics since the last call."""
         record, seconds = self.logger.record, max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        for name, value in self._updater.means().items():
+            record(f"train/{name}", value)
         if self.ep_info_buffer:
             record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
             record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))

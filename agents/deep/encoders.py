@@ -11,8 +11,11 @@ from stable_baselines3.common.preprocessing import is_image_space, preprocess_ob
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import Tensor, nn
 
+from gym_options import _checks as check
 from gym_options.agents.deep.scaling import Standardise
+from gym_options.agents.deep.spaces import parts_of
 
+MAX_OCTAVES = 16
 SMALLEST_FOR_DQN_TRUNK = 36
 """The DQN trunk's filters do not fit in an image with a shorter side."""
 
@@ -85,6 +88,17 @@ def _inverse_ranges(space: Any) -> Tensor:
     """Return 1 / (high - low) for each entry, or 0 where the bounds say nothing of its size."""
     ranges = torch.tensor(space.high.astype(float) - space.low)
     return ranges.reciprocal().where((ranges > 0) & (ranges < 1e9), 0).float()
+
+
+def check_octaves(octaves: int, space: spaces.Space[Any], extractor_class: type | None) -> None:
+    """Refuse `fourier_octaves` where they would have no effect."""
+    if check.integer("fourier_octaves", octaves, 0, MAX_OCTAVES) and (
+        extractor_class is not None or not any(map(is_vector, parts_of(space).values()))
+    ):
+        raise ValueError(
+            "fourier_octaves needs a vector among the observations, and no "
+            f"features_extractor_class; got {space}"
+        )
 
 
 class FourierFeatures(nn.Module):

@@ -30,7 +30,26 @@ class Tanh(nn.Tanh):
         return input.tanh()
 
 
-class OptionNetwork(nn.Module):
+class EncodingNetwork(nn.Module):
+    """A network whose options share its `encoder`, or see their inputs through their own."""
+
+    encoder: Encoder
+    option_encoder: Encoder | None
+    option_inputs: OptionInputs | None
+
+    def follow(self, observations: Any, *, options_too: bool) -> None:
+        """Let the standardisation of observations follow a batch of them."""
+        if self.option_encoder is not None or options_too:
+            self.encoder.update(observations)
+        if self.option_encoder is not None and options_too:
+            self.option_encoder.update(self.cut(observations))
+
+    def cut(self, observations: Any) -> Any:
+        """Return what the options see of some observations."""
+        return observations if self.option_inputs is None else self.option_inputs(observations)
+
+
+class OptionNetwork(EncodingNetwork):
     """An actor that holds the options, and a critic that values them and chooses among them.
 
     The actor's output row is `[policy of option 0, ..., policy of the last, termination logits]`.
@@ -129,17 +148,6 @@ class OptionNetwork(nn.Module):
         weight = weight.T if isinstance(layer, EmbeddingLinear) else weight
         return weight[: self.n_options], bias[: self.n_options]
 
-    def follow(self, observations: Any, *, options_too: bool) -> None:
-        """Let the standardisation of observations follow a batch of them."""
-        if self.option_encoder is not None or options_too:
-            self.encoder.update(observations)
-        if self.option_encoder is not None and options_too:
-            self.option_encoder.update(self.cut(observations))
-
-    def cut(self, observations: Any) -> Any:
-        """Return what the options see of some observations."""
-        return observations if self.option_inputs is None else self.option_inputs(observations)
-
     def run_actor(self, seen: Any) -> tuple[Tensor, Tensor, Features | None]:
         """Return `Heads.policy_rows`, the termination logits, and features for `run_critic`."""
         features = (self.option_encoder or self.encoder)(seen)
@@ -185,7 +193,10 @@ class OptionNetwork(nn.Module):
 
 
 def epsilon_greedy(q: Tensor, allowed: Tensor | None, epsilon: Tensor | float) -> Tensor:
-    """μ(o | s): 1 - ε shared among the best options that can start, and ε among all that can."""
+    """μ(o | s): 1 - ε shared among the best options that can start, and ε among all that can.
+
+    It is `_choosing.epsilon_greedy_probabilities` in torch, for compiled and exported graphs.
+    """
     allowed = torch.ones_like(q, dtype=torch.bool) if allowed is None else allowed
     q = q.where(allowed, -math.inf)
     best = q == q.amax(1, keepdim=True)

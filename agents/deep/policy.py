@@ -21,21 +21,14 @@ from gym_options._sampling import Stream, new_stream
 from gym_options.agents.deep import acting, augmented, migration
 from gym_options.agents.deep.actions import Gaussian, actions_of
 from gym_options.agents.deep.batches import count, each, stack, to_numpy, to_tensor
-from gym_options.agents.deep.encoders import Encoder, fits_dqn_trunk, is_vector
+from gym_options.agents.deep.encoders import Encoder, check_octaves, fits_dqn_trunk
 from gym_options.agents.deep.heads import Heads
 from gym_options.agents.deep.initiation import allowed_at, check_some_can_start, checked_initiation
 from gym_options.agents.deep.network import OptionNetwork
-from gym_options.agents.deep.spaces import (
-    check_observation_space,
-    check_observations,
-    layer_sizes,
-    parts_of,
-)
+from gym_options.agents.deep.spaces import check_observation_space, check_observations, layer_sizes
 from gym_options.agents.deep.tables import Outputs, outputs_at
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.wrappers.augmented_state import MAX_OPTIONS
-
-MAX_OCTAVES = 16
 
 
 class OptionCriticPolicy(BasePolicy):
@@ -112,15 +105,7 @@ class OptionCriticPolicy(BasePolicy):
             )
         self.n_options = check.integer("n_options", n_options, 1, MAX_OPTIONS)
         check_observation_space(observation_space)
-        if check.integer("fourier_octaves", fourier_octaves, 0, MAX_OCTAVES) and (
-            features_extractor_class is not None
-            or not any(map(is_vector, parts_of(observation_space).values()))
-        ):
-            raise ValueError(
-                "fourier_octaves needs a vector among the observations, and no "
-                f"features_extractor_class; got {observation_space}"
-            )
-        self.inner_observation_space = observation_space
+        check_octaves(fourier_octaves, observation_space, features_extractor_class)
         self.initiation = checked_initiation(initiation, observation_space, self.n_options)
         self._everywhere = np.ones((1, self.n_options), dtype=bool)
         inputs = None if option_inputs is None else OptionInputs(option_inputs, observation_space)

@@ -1,4 +1,4 @@
-"""The steps that an option-critic takes between two updates."""
+"""The steps that a `CallAndReturn` agent takes between two updates."""
 
 from __future__ import annotations
 

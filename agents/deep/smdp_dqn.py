@@ -16,7 +16,7 @@ from gym_options.agents.deep.batches import each, to_numpy
 from gym_options.agents.deep.network import epsilon_greedy
 from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.smdp_base import SMDPAlgorithm
-from gym_options.agents.deep.spaces import layer_sizes
+from gym_options.agents.deep.spaces import critic_sizes
 from gym_options.agents.inspection import Inspection
 
 
@@ -48,10 +48,7 @@ class SMDPDQN(SMDPAlgorithm, Replaying, DQN):
     def _policy_settings(self) -> dict[str, Any]:
         settings = super()._policy_settings()
         if settings.get("net_arch") is not None:
-            sizes = layer_sizes(settings["net_arch"])
-            if sizes["pi"] not in ([], sizes["vf"]):
-                raise ValueError("SMDPDQN has no actor, so net_arch cannot have sizes under 'pi'")
-            settings["net_arch"] = sizes["vf"]
+            settings["net_arch"] = critic_sizes(settings["net_arch"], "SMDPDQN")
         return settings
 
     def _setup_model(self) -> None:

@@ -109,3 +109,11 @@ def layer_sizes(net_arch: Any) -> dict[str, list[int]]:
             check.integer("each size in net_arch", size) for size in layers
         ]
     return sizes
+
+
+def critic_sizes(net_arch: Any, agent: str) -> list[int]:
+    """Return the hidden sizes of an agent that learns only values."""
+    sizes = layer_sizes(net_arch)
+    if sizes["pi"] not in ([], sizes["vf"]):
+        raise ValueError(f"{agent} has no actor, so net_arch cannot have sizes under 'pi'")
+    return sizes["vf"]

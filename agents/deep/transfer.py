@@ -1,4 +1,4 @@
-"""Moving a deep option-critic's options to a new agent on another task."""
+"""Moving a deep agent's learned options to a new agent on another task."""
 
 from __future__ import annotations
 

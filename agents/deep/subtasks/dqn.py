@@ -22,7 +22,7 @@ from gym_options._running import OptionState, diversity
 from gym_options._subtask import Subtask
 from gym_options.agents.deep.batches import each, take, to_numpy, to_tensor
 from gym_options.agents.deep.collecting import CallAndReturn
-from gym_options.agents.deep.encoders import is_bounded_vector, is_picture, is_vector
+from gym_options.agents.deep.encoders import is_bounded_vector, is_vector
 from gym_options.agents.deep.heads import of_option
 from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.rollout import Rollout
@@ -148,23 +148,17 @@ class SubtaskDQN(Replaying, CallAndReturn):
         device: torch.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
-        if isinstance(policy, str):
-            check.choice("policy", policy, self.policy_aliases)
-        elif not (isinstance(policy, type) and issubclass(policy, SubtaskPolicy)):
-            raise ValueError(f"policy must be a name or a kind of SubtaskPolicy, got {policy}")
         super().__init__(
             policy,
             env,
-            learning_rate,
-            policy_kwargs=dict(policy_kwargs or {}),
+            policy_base=SubtaskPolicy,
+            policy_kwargs=policy_kwargs,
+            learning_rate=learning_rate,
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,
-            support_multi_env=True,
             seed=seed,
         )
-        if policy == "CnnPolicy" and env is not None and not is_picture(self.observation_space):
-            raise ValueError(f"CnnPolicy needs images, got {self.observation_space}; use MlpPolicy")
         self.subtasks = subtasks
         self.option_inputs = option_inputs
         self.buffer_size = buffer_size
@@ -185,7 +179,6 @@ class SubtaskDQN(Replaying, CallAndReturn):
         self.fourier_octaves = fourier_octaves
         self.max_grad_norm = max_grad_norm
         self.stats_window_size = stats_window_size
-        self.convolves = policy in ("CnnPolicy", "MultiInputPolicy")
         self._first_reward: float | None = None
         self._informed_at: int | None = None
         if _init_setup_model:
@@ -250,11 +243,8 @@ class SubtaskDQN(Replaying, CallAndReturn):
         policy.termination = self.termination
         policy.normalizer, policy.calls.transposed = self._vec_normalize_env, self.transposes_images
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
-
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_updater", "_followed", "_raw"]
+        return [*super()._excluded_save_params(), "_followed", "_raw"]
 
     # Acting.
 
@@ -426,10 +416,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
     def train(self, rollout: Rollout) -> None:
         network, buffer = self.policy.network, self.replay_buffer
         fresh = each(lambda x: to_tensor(x[:-1][rollout.real], self.device), rollout.observations)
-        if network.option_encoder is not None or not self.options_frozen:
-            network.encoder.update(fresh)
-        if network.option_encoder is not None and not self.options_frozen:
-            network.option_encoder.update(network.cut(fresh))
+        network.follow(fresh, options_too=not self.options_frozen)
         enough = min(self.learning_starts, self.batch_size, self.buffer_size // 2)
         if self.lifetime_steps <= self.learning_starts or buffer.size() * self.n_envs < enough:
             return
@@ -446,18 +433,12 @@ class SubtaskDQN(Replaying, CallAndReturn):
                 self._updater.step(buffer.sample_runs(n_runs, self._vec_normalize_env))
                 self._n_updates += 1
                 self.policy.update_average(**self._followed, tau=self.tau)
-        if broken := self._updater.read():
-            raise ValueError(
-                f"the loss is NaN or infinite at step {self.num_timesteps}, in {broken}; check "
-                "those terms and the env's observations, or lower learning_rate"
-            )
+        self._read_losses()
 
     def dump_logs(self) -> None:
         """Write the logs: means of the loss terms and option statistics since the last call."""
         record, rollout = self.logger.record, self.rollout_buffer
         record("rollout/exploration_rate", self.exploration_rate)
-        for name, value in self._updater.means().items():
-            record(f"train/{name}", value)
         for o, times in enumerate(self.times_achieved.tolist()):
             record(f"options/achieved_{o}", times)
         if rollout is not None and self._counts.steps.any():

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gym_options.agents.deep.actions import Softmax
 from gym_options.agents.deep.encoders import EmbeddingLinear, Encoder, Features
+from gym_options.agents.deep.network import EncodingNetwork
 from gym_options.agents.deep.scaling import ValueScale, weight_and_bias
 from gym_options.agents.option_inputs import OptionInputs
 
@@ -55,7 +56,7 @@ class Layers(nn.Sequential):
         return outputs
 
 
-class SubtaskNetwork(nn.Module):
+class SubtaskNetwork(EncodingNetwork):
     """Three stacks of layers, so that the options can move to another task without the controller.
 
     Args:
@@ -100,10 +101,6 @@ class SubtaskNetwork(nn.Module):
     def value_layer(self) -> tuple[Tensor, Tensor]:
         """Return the weights and biases of the controller's last layer."""
         return weight_and_bias(self.controller[-1])
-
-    def cut(self, observations: Any) -> Any:
-        """Return what the options see of some observations."""
-        return observations if self.option_inputs is None else self.option_inputs(observations)
 
     def run_options(self, seen: Any) -> tuple[Tensor, Features]:
         """Return `Heads.subtask_q`, and the features that it came from."""

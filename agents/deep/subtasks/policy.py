@@ -25,10 +25,9 @@ from gym_options._subtask import Subtask
 from gym_options.agents.deep import acting
 from gym_options.agents.deep.actions import Softmax
 from gym_options.agents.deep.batches import count, each, stack, to_numpy, to_tensor
-from gym_options.agents.deep.encoders import Encoder, is_vector
+from gym_options.agents.deep.encoders import Encoder, check_octaves
 from gym_options.agents.deep.normalization import unnormalized
-from gym_options.agents.deep.policy import MAX_OCTAVES
-from gym_options.agents.deep.spaces import check_observations, layer_sizes, parts_of
+from gym_options.agents.deep.spaces import check_observations, critic_sizes
 from gym_options.agents.deep.subtasks import losses
 from gym_options.agents.deep.subtasks.calls import Status, SubtaskCalls
 from gym_options.agents.deep.subtasks.laplacian import Laplacian
@@ -104,14 +103,8 @@ class SubtaskPolicy(BasePolicy):
         super().__init__(observation_space, action_space, normalize_images=normalize_images)
         self._given = {**given, "lr_schedule": self._dummy_schedule}
         actions = Softmax(check.discrete("action", action_space, "; use OptionCritic"))
-        if check.integer("fourier_octaves", fourier_octaves, 0, MAX_OCTAVES) and (
-            features_extractor_class
-            or not any(map(is_vector, parts_of(observation_space).values()))
-        ):
-            raise ValueError("fourier_octaves needs a vector, and no features_extractor_class")
-        sizes = layer_sizes(net_arch)
-        if sizes["pi"] not in ([], sizes["vf"]):
-            raise ValueError("SubtaskDQN has no actor, so net_arch cannot have sizes under 'pi'")
+        check_octaves(fourier_octaves, observation_space, features_extractor_class)
+        hidden = critic_sizes(net_arch, "SubtaskDQN")
         if normalize_observations is None:
             normalize_observations = features_extractor_class is None
         inputs = None if option_inputs is None else OptionInputs(option_inputs, observation_space)
@@ -147,7 +140,7 @@ class SubtaskPolicy(BasePolicy):
             actions=actions,
             n_subtasks=self.n_subtasks,
             n_functions=(n_functions := -(-discovered // 2)),
-            net_arch=sizes["vf"],
+            net_arch=hidden,
             activation_fn=activation_fn,
         )
         self.averaged = copy.deepcopy(self.network).requires_grad_(False).eval()

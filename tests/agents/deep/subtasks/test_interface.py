@@ -111,7 +111,7 @@ def test_a_setting_works_alike_when_given_or_assigned(name, value):
         ({"termination": 0}, "termination"),
         ({"fourier_octaves": 3}, "fourier_octaves"),
         ({"train_freq": (1, "episode")}, "train_freq"),
-        ({"policy": "CnnPolicy"}, "images"),
+        ({"policy": "CnnPolicy"}, "CnnPolicy needs image"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):
