@@ -192,7 +192,7 @@ class Reads:
             self._visit(default, f"a default argument of {function.__name__}")
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._visit_variable(cell, name, functools.partial(_cell_contents, cell))
-        for inner in _nested(code):
+        for inner in nested_code(code):
             for before, step in itertools.pairwise(dis.get_instructions(inner)):
                 name, nonlocal_store = step.argval, step.opname in ("STORE_DEREF", "DELETE_DEREF")
                 if step.opname in _LASTING_STORES or (nonlocal_store and name in code.co_freevars):
@@ -277,8 +277,9 @@ def _cell_contents(cell: types.CellType) -> Any:
         return None
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
+    """Yield a function's code and that of the lambdas, classes and comprehensions in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+            yield from nested_code(constant)

@@ -82,7 +82,6 @@ class FiniteMDP:
             raise ValueError(
                 f"probabilities of {self._name(lengths.argmin())} must sum to 1, got 0"
             )
-        self.max_outcomes = int(lengths.max())
 
         p = self._column("probability", probability, 0, 1 + check.SUM_TOLERANCE).astype(np.float64)
         totals = np.add.reduceat(p, self.indptr[:-1])

@@ -32,9 +32,12 @@ def _counts(space: Any, n: int) -> bool:
     return isinstance(space, spaces.Discrete) and space.start == 0 and space.n == n
 
 
-def _observes_states(env: Any) -> bool:
-    mdp = env.mdp
+def _has_spaces_of(env: Any, mdp: FiniteMDP) -> bool:
     return _counts(env.action_space, mdp.n_actions) and _counts(env.observation_space, mdp.n_states)
+
+
+def _observes_states(env: Any) -> bool:
+    return _has_spaces_of(env, env.mdp)
 
 
 def _observes_cells(grid: GridWorld) -> bool:
@@ -76,7 +79,7 @@ def _toy_fits(env: Any) -> bool:
         mdp = _toy_model(env)
     except ValueError:  # Its `step` may make sense of a table that is no model.
         return False
-    return _counts(env.action_space, mdp.n_actions) and _counts(env.observation_space, mdp.n_states)
+    return _has_spaces_of(env, mdp)
 
 
 def _toy_world(env: Any, copies: int) -> FiniteWorld:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._jit import slot, specialise
 from gym_options._sampling import Stream, new_stream
-from gym_options.envs.dynamics import Dynamics
+from gym_options.envs.dynamics import NO_LIMIT, Dynamics
 
 MAX_ENVS = 2**24
 
@@ -82,8 +82,8 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
     ) -> None:
         self.env = env
         self.num_envs = n = check.integer("num_envs", num_envs, 1, MAX_ENVS)
-        limit = 2**62 if max_episode_steps in (None, -1) else max_episode_steps
-        self._limit = check.integer("max_episode_steps", limit, 1, 2**62)
+        limit = NO_LIMIT if max_episode_steps in (None, -1) else max_episode_steps
+        self._limit = check.integer("max_episode_steps", limit, 1, NO_LIMIT)
         mode = AutoresetMode(autoreset_mode)
         check.choice("autoreset_mode", mode, [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
         self.metadata = {**env.metadata, "autoreset_mode": mode}

@@ -17,7 +17,7 @@ from gym_options import _checks as check
 from gym_options import agents
 from gym_options._states import States, is_finite
 from gym_options.execution import options_for
-from gym_options.experiments.layers import is_env
+from gym_options.experiments.layers import has_base, is_env
 from gym_options.mdp import FiniteMDP
 
 STOCK = {"ppo": "PPO", "a2c": "A2C", "dqn": "DQN"}
@@ -179,8 +179,8 @@ def default_features(env: gym.Env[Any, Any]) -> Any:
 
 
 def _has_base(kind: Any, package: str, name: str) -> bool:
-    bases = getattr(getattr(kind, "func", kind), "__mro__", ())
-    return any(base.__name__ == name and base.__module__.startswith(package) for base in bases)
+    """`has_base`, for a class or a `functools.partial` of one."""
+    return has_base(getattr(kind, "func", kind), package, name)
 
 
 def is_semi_markov(kind: Any) -> bool:

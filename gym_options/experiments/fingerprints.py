@@ -32,6 +32,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from gym_options._purity import nested_code
 from gym_options.experiments.file_reads import file_digest
 from gym_options.experiments.layers import derives_from
 from gym_options.experiments.origins import PACKAGE, is_installed, is_users, is_users_module
@@ -74,14 +75,6 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
             values[name] = cell.cell_contents
     return values
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    """Yield a function's code and that of the lambdas, classes and comprehensions in it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
 
 
 def _global_chains(code: CodeType) -> Iterator[list[str]]:
@@ -274,7 +267,7 @@ class Reach:
         namespace = function.__globals__
         module = sys.modules.get(namespace.get("__name__", ""))
         scope = module if getattr(module, "__dict__", None) is namespace else _Globals(namespace)
-        for inner in _codes(code):
+        for inner in nested_code(code):
             parts += [self._global(scope, chain) for chain in _global_chains(inner)]
             for imported in _imports(inner, namespace.get("__package__")):
                 self.imported.append(imported)

@@ -16,11 +16,20 @@ def is_sb3(env: Any) -> bool:
     return derives_from(env, "stable_baselines3", "VecEnv")
 
 
+def has_base(kind: Any, package: str, name: str) -> bool:
+    """`issubclass` for a class that is too costly to import. What is no class has no bases."""
+    bases = getattr(kind, "__mro__", ())
+    return any(c.__name__ == name and str(c.__module__).startswith(package) for c in bases)
+
+
 def derives_from(value: Any, package: str, name: str) -> bool:
-    """`isinstance` for a class that is too costly to import."""
-    return any(
-        c.__name__ == name and str(c.__module__).startswith(package) for c in type(value).__mro__
-    )
+    """`isinstance` for such a class."""
+    return has_base(type(value), package, name)
+
+
+def is_tabular_or_linear(model: Any) -> bool:
+    """Whether a model is one of this library's agents that run a compiled rule."""
+    return derives_from(model, "gym_options", "Agent")
 
 
 def is_env(value: Any) -> bool:

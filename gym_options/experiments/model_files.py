@@ -17,7 +17,7 @@ import gymnasium as gym
 from gym_options._files import SUFFIXES, find_saved, new_file, read_header, reserved_file
 from gym_options.envs.layout import map_lines
 from gym_options.experiments import catalog
-from gym_options.experiments.layers import derives_from
+from gym_options.experiments.layers import is_tabular_or_linear
 
 
 def _as_json(value: Any) -> Any:
@@ -123,7 +123,7 @@ def new_model(recipe: Recipe, seed: int, out: Path) -> Iterator[tuple[Any, Path]
                 f"train takes the agents of gym_options.agents, not {recipe.agent}; sweep takes any"
             )
         model.notes = {**model.notes, **recipe.notes()}
-        suffix = ".npz" if derives_from(model, "gym_options", "Agent") else ".zip"
+        suffix = ".npz" if is_tabular_or_linear(model) else ".zip"
         yield model, out if out.suffix else Path(f"{out}{suffix}")
 
 

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._running import OptionState, label, names_of, show_option
 from gym_options.experiments.accounting import Ledger, Steps, ledger_of, option_wrapper
-from gym_options.experiments.layers import beside_each_copy, derives_from, has_copies, layers
+from gym_options.experiments.layers import (
+    beside_each_copy,
+    derives_from,
+    has_copies,
+    is_tabular_or_linear,
+    layers,
+)
 from gym_options.experiments.stepping import Stepper, stepper_for
 from gym_options.experiments.undisturbed import (
     env_kept,
@@ -255,12 +261,12 @@ def playing(
         seed: fixes the env and the model's choices.
         deterministic: is passed to `predict`.
         max_steps: cut episodes at this many primitive steps.
-        batched: show a single env's observations in batches of one.
+        batched: show a single env's observations in batches of one, unless the model is tabular
+            or linear.
         endless: the calls of `predict` after which an episode with no time limit is cut.
     """
     max_steps = None if max_steps is None else check.integer("max_steps", max_steps)
-    # The compiled agents take Tuple and Dict observations only one at a time.
-    stepper = stepper_for(env, batched and not derives_from(model, "gym_options", "Agent"))
+    stepper = stepper_for(env, batched and not is_tabular_or_linear(model))
     choices = next_seed(env) if seed is None else check.integer("seed", seed, 0)
     with contextlib.ExitStack() as stack:
         stack.enter_context(env_kept(model, env))

@@ -19,7 +19,14 @@ from gym_options.experiments.episode_log import Enough, EpisodeLog, Evaluations
 from gym_options.experiments.file_reads import watching_reads
 from gym_options.experiments.fingerprints import Binding
 from gym_options.experiments.kept_models import files_of
-from gym_options.experiments.layers import derives_from, is_env, is_sb3, layers, local_copies
+from gym_options.experiments.layers import (
+    derives_from,
+    is_env,
+    is_sb3,
+    is_tabular_or_linear,
+    layers,
+    local_copies,
+)
 from gym_options.experiments.origins import is_users
 from gym_options.experiments.randomness import global_seed, reseed
 from gym_options.experiments.results import Run, compact
@@ -50,11 +57,6 @@ class Traits(NamedTuple):
     may_use_torch: bool = False
     kind: Any = None
     """Its class, if the models are kept."""
-
-
-def _is_ours(agent: Any) -> bool:
-    """Whether an agent is one of this library's tabular or linear ones."""
-    return derives_from(agent, "gym_options", "Agent")
 
 
 def _parts_of(env: Any, *more: Any) -> list[Any]:
@@ -105,7 +107,7 @@ class Job:
                 agent = None
             else:
                 self._check_extras(agent, env)
-            ours = _is_ours(agent)
+            ours = is_tabular_or_linear(agent)
             traits = Traits(
                 seeds_its_env=ours,
                 compiled=ours and agent.compiled,
@@ -144,7 +146,7 @@ class Job:
             else:
                 evaluations = self._evaluations(agent, seed, stack)
                 # No wrapper stands between a compiled agent and the task, so it counts for itself.
-                if _is_ours(agent) and agent.compiled:
+                if is_tabular_or_linear(agent) and agent.compiled:
                     series = self._learn_compiled(agent, evaluations)
                 else:
                     series = self._learn_watched(agent, env, evaluations)
@@ -200,7 +202,9 @@ class Job:
                     agent.learn_steps(steps)
                 else:  # Each copy of the env may be in mid-episode when the last one ends.
                     begun = (episodes or 0) + getattr(played, "num_envs", 1) - 1
-                    agent.learn(steps or (ENDLESS if _is_ours(agent) else longest * begun))
+                    agent.learn(
+                        steps or (ENDLESS if is_tabular_or_linear(agent) else longest * begun)
+                    )
             taken = log.taken
         if not log.calls:
             raise RuntimeError(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options.experiments import display
 from gym_options.experiments.accounting import NO_OPTION, Steps
-from gym_options.experiments.layers import derives_from
+from gym_options.experiments.layers import is_tabular_or_linear
 from gym_options.experiments.option_measures import Visits, alone, own_options
 from gym_options.experiments.playing import Game, playing
 
@@ -148,8 +148,8 @@ def score(
         dash                      100%
     """
     episodes = check.integer("episodes", episodes)
-    # The compiled agents get a single env's observations one at a time.
-    batched = not (isinstance(env, gym.Env) and derives_from(model, "gym_options", "Agent"))
+    # This is how `playing` will show the observations.
+    batched = not (isinstance(env, gym.Env) and is_tabular_or_linear(model))
     visits = Visits(batched=batched)
 
     def play(predict: Callable[..., Any]) -> Score:

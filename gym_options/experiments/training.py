@@ -12,7 +12,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from gym_options import _checks as check
-from gym_options.experiments.layers import derives_from
+from gym_options.experiments.layers import is_tabular_or_linear
 
 CHECKPOINT_SECONDS = 10.0
 SAVING_SHARE = 0.05
@@ -114,7 +114,7 @@ def learn_with_checkpoints(
 
     with _signals_put_off() as signals:
         with tqdm(total=steps, unit="step", unit_scale=True, disable=not progress_bar) as bar:
-            if derives_from(model, "gym_options", "Agent"):
+            if is_tabular_or_linear(model):
                 _learn_in_pieces(model, steps, go_on)
             else:
                 _learn_with_callback(model, steps, go_on, callbacks or [])

@@ -33,9 +33,8 @@ def main() -> None:
     words = [word for argument in sys.argv for word in argument.split("=")]
     algorithm = words[words.index("--algo") + 1] if "--algo" in words[:-1] else None
     with tempfile.TemporaryDirectory() as folder:
-        if (
-            algorithm in ALGORITHMS
-        ):  # The zoo reads one file for each algorithm. A later --conf-file wins.
+        # The zoo reads one file for each algorithm. A later --conf-file wins.
+        if algorithm in ALGORITHMS:
             file = Path(folder, f"{algorithm}.yml")
             file.write_text(yaml.safe_dump(yaml.safe_load(HYPERPARAMETERS.read_text())[algorithm]))
             sys.argv[1:1] = ["--conf-file", str(file)]
