@@ -102,7 +102,7 @@ def _take_new_defaults(kind: type) -> None:
     for name, field in fields_of(kind).items() if dataclasses.is_dataclass(kind) else ():
         default = vars(kind).get(name, field)
         if not isinstance(default, dataclasses.Field | property):
-            own = dataclasses.field(default=default, metadata=field.metadata, kw_only=field.kw_only)  # type: ignore[call-overload]
+            own = dataclasses.field(default=default, metadata=field.metadata, kw_only=field.kw_only)
             setattr(kind, name, own)
             kind.__annotations__ = {name: field.type} | inspect.get_annotations(kind)
 
