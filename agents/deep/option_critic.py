@@ -34,9 +34,9 @@ class OptionCritic(OptionAlgorithm):
         policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy".
         env: an id, a Gymnasium env or vector env, or an SB3 `VecEnv`.
         n_options: how many options to learn.
-        deliberation_cost: the cost η of ending an option, in reward units. None follows the
-            rewards' scale: it is `RELATIVE_COST` standard deviations of the advantages, or 0 for
-            Box actions.
+        deliberation_cost: the cost η of ending an option, in reward units. None is 0 where the
+            default `initial_termination` keeps the options long. Otherwise it follows the rewards'
+            scale: it is `RELATIVE_COST` standard deviations of the advantages.
         cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
         learning_rate: the step size, or a function of the share of training that remains. The
             default falls during the second half of each call of `learn`.
@@ -78,11 +78,15 @@ class OptionCritic(OptionAlgorithm):
     RELATIVE_COST = 0.4
     ROLLOUT_SIZE = 512
     MOST_HALVINGS = 5
+    LENGTH_BY_COST = {"deliberation_cost": None, "initial_termination": 0.5}
     DEFAULTS = Defaults(
         usually={
             "learning_rate": Cooling(2e-3),
             "n_epochs": 4,
             "ent_coef": 0.02,
+            # A cost would push on every β alike, and so on the features that π needs.
+            "deliberation_cost": 0.0,
+            "initial_termination": 0.1,
             "termination_ent_coef": 0.1,
             "option_ent_coef": 0.05,
             "usage_ent_coef": 0.0,
@@ -91,6 +95,7 @@ class OptionCritic(OptionAlgorithm):
             "fading": 0.0,
         },
         option_inputs={
+            **LENGTH_BY_COST,
             "ent_coef": 0.04,
             "option_ent_coef": 0.1,
             "usage_ent_coef": 1.0,
@@ -110,7 +115,7 @@ class OptionCritic(OptionAlgorithm):
             "deliberation_cost": 0.0,
             "fading": 0.5,
         },
-        large_images={"learning_rate": 5e-4},
+        large_images={"learning_rate": 5e-4, **LENGTH_BY_COST},
     )
     n_epochs: Any
     FIXED = OptionAlgorithm.FIXED | {"influence"}
@@ -220,8 +225,13 @@ class OptionCritic(OptionAlgorithm):
         return super()._policy_settings() | {"influence": self.influence}
 
     def _defaults(self) -> dict[str, Any]:
-        leanings_stay = self.persistence == 0 or self.option_inputs is not None
-        return super()._defaults() | ({"fading": 0.0} if leanings_stay else {})
+        values = super()._defaults()
+        if self.persistence == 0 or self.option_inputs is not None:
+            values["fading"] = 0.0
+        if self.deliberation_cost is not None or self.initial_termination is not None:
+            # The options' length is then the user's to set.
+            values |= {} if isinstance(self.action_space, spaces.Box) else self.LENGTH_BY_COST
+        return values
 
     def _apply_settings(self) -> None:
         super()._apply_settings()

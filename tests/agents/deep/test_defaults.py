@@ -38,3 +38,16 @@ def test_each_epoch_has_every_step_in_minibatches_of_one_size(batch_size):
     assert {len(part) for part in parts} == {min(batch_size, 30)}
     assert len(np.unique(np.concatenate(parts), axis=0)) == 30
     assert len(parts) == -(-30 // batch_size)
+
+
+@pytest.mark.parametrize(
+    ("given", "cost", "termination"),
+    [({}, 0, 0.1), ({"deliberation_cost": 0}, 0, 0.5), ({"initial_termination": 0.3}, None, 0.3)],
+)
+def test_options_are_kept_long_by_the_prior_unless_the_user_steps_in(
+    given, cost, termination, tmp_path
+):
+    OptionCritic("MlpPolicy", room(), **given).save(tmp_path / "model")
+    model = OptionCritic.load(tmp_path / "model")
+    assert (model.deliberation_cost, model.initial_termination) == (cost, termination)
+    assert model.inspect(0).beta == pytest.approx(termination, abs=0.01)
