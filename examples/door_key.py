@@ -18,7 +18,7 @@ subtasks = [
     Subtask(lambda view: view[3, 5, 0] == GOAL, name="face the goal"),
 ]
 
-# DoorKey-8x8 takes about 60,000 steps.
+# DoorKey-8x8 takes about 50,000 steps.
 envs = gym.make_vec("MiniGrid-DoorKey-5x5-v0", 16, "sync", wrappers=[ImgObsWrapper])
 model = SubtaskDQN("MlpPolicy", envs, subtasks, seed=0).learn(12_000)
 
