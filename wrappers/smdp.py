@@ -88,6 +88,8 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         self.execution = check.choice("execution", execution, EXECUTIONS)
         if (execution == "interruption") != (q is not None):
             raise ValueError("q, the option values, and execution='interruption' go together")
+        if mu is not None and q is None:
+            raise ValueError("mu has no effect without execution='interruption'")
         options = options_for(options, env)
         self._executor = Executor(options, env.observation_space, env.action_space)
         self.options, n = self._executor.options, len(self._executor.options)

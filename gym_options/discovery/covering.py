@@ -62,6 +62,11 @@ class _Experience:
         """How many tries a state lacks, for each action to have had those that are `wanted`."""
         return int((self.wanted - self.tries[state]).clip(0).sum()) if state in self.live else 0
 
+    def all_lacking(self) -> NDArray[np.int64]:
+        """`lacking` for every state."""
+        live = np.isin(np.arange(len(self.tries)), list(self.live))
+        return np.asarray((self.wanted - np.array(self.tries)).clip(0).sum(axis=1) * live)
+
     def step(self, action: int) -> None:
         """Take a step, and start a new episode if need be."""
         state = self.state
@@ -99,7 +104,7 @@ def _explore(seen: _Experience, steps: float) -> None:
     """In turn, run the eigenoption of all steps so far, and take the least tried actions."""
     walk, lacked = WALK, np.zeros(0, np.int64)
     while seen.steps < steps:
-        leaks = np.array([seen.lacking(state) for state in range(len(seen.tries))])
+        leaks = seen.all_lacking()
         if not leaks.any():
             return
         in_vain, lacked = np.array_equal(leaks, lacked), leaks

@@ -30,7 +30,7 @@ class Score:
         n_cut: how many of the episodes were cut at `max_steps`.
         diversity: how far the options' policies differ where they are used: 0 for copies, or if one
             option does all the work, and 1 for equally used options that never agree. None if the
-            model learns none.
+            model has no policies to compare.
         single_option_returns: with `single_options`, each option's mean return when it is followed
             throughout.
         names: the options'.

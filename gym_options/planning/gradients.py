@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
 from gym_options import _checks as check
+from gym_options._tabulation import sizes_of
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
 from gym_options.planning.chains import episodic
@@ -141,6 +142,6 @@ def gradient_ascent(
             mean += 0.1 * (gradient - mean)
             square += 0.1 * (np.square(gradient) - square)
             x += rate * mean / (np.sqrt(square * (1 - 0.9**t)) + 1e-12)
-    options = LearnedOptions(softmax(logits[0], axis=2), expit(logits[1]))
+    options = LearnedOptions(softmax(logits[0], axis=2), expit(logits[1]), **sizes_of(mdp)[1])
     options.mu, options.objectives = softmax(logits[2], axis=1), np.array(objectives)
     return options

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from gym_options import _checks as check
+from gym_options._tabulation import sizes_of
 from gym_options.mdp import FiniteMDP
 from gym_options.options import EXECUTIONS, Option, TabularOptions
 from gym_options.planning.chains import SMALL, Resolvent, episodic
@@ -97,8 +98,9 @@ def interrupted(
     q = evaluate_options(mdp, options, mu, deliberation_cost=deliberation_cost)
     v = (mu * q).sum(axis=1, keepdims=True)
     worse = q < v - deliberation_cost - 1e-9 * np.abs(v)
+    termination = np.where(worse, 1, options.termination)
     return TabularOptions(
-        options.policy, np.where(worse, 1, options.termination), options.initiation, options.names
+        options.policy, termination, options.initiation, options.names, **sizes_of(mdp)[1]
     )
 
 

@@ -204,3 +204,16 @@ def test_a_long_horizon_on_a_large_map():
     np.testing.assert_allclose(
         planning.solve(mdp).values, planning.policy_iteration(mdp).values, atol=2e-8, rtol=0
     )
+
+
+def test_planned_options_keep_the_envs_first_state_and_action():
+    class Shifted(gym.Env):
+        observation_space = gym.spaces.Discrete(2, start=5)
+        action_space = gym.spaces.Discrete(2, start=-1)
+        P = {s: {a: [(1.0, 6 + a, a, False)] for a in (-1, 0)} for s in (5, 6)}
+        initial_state_distrib = np.array([1.0, 0.0])
+
+    mdp = FiniteMDP.declared_by(Shifted()).with_gamma(0.9)
+    learned = planning.gradient_ascent(mdp, 2, steps=1)
+    for options in learned, planning.interrupted(mdp, learned, learned.mu):
+        assert options[0].policy(6) in (-1, 0) and options.sizes["first_state"] == 5
