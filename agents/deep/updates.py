@@ -137,6 +137,11 @@ class Updater:
         return {name: total / steps for name, (total, steps) in sums.items()}
 
 
+def can_compile() -> bool:
+    """Whether this version of torch can put a gradient inside a compiled graph."""
+    return hasattr(torch._dynamo.config, "trace_autograd_ops")
+
+
 class CompiledUpdater(Updater):
     """Compiles the network, the terms, their gradient, its clipping and Adam as one graph.
 
