@@ -206,6 +206,7 @@ def test_atari_logs_true_scores_and_resumes():
 
 @pytest.mark.parametrize("algorithm", ["oc", "a2oc", "dqnoc"])
 def test_zoo(algorithm):
+    pytest.importorskip("rl_zoo3", minversion="2.9")
     zoo, shared = (
         [sys.executable, "-m", "gym_options.experiments.zoo"],
         ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"],

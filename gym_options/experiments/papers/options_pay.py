@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from gym_options import planning, plots
@@ -160,9 +161,9 @@ def _draw(study: Study, results: dict[str, SweepResult]) -> None:
     for task, result in results.items():
         curves, unit = result.curves("curve"), TASKS[task].steps // POINTS
         label = "goals in 1000 steps" if TASKS[task].goals else "return"
-        plots.learning_curves(curves, axes[task], unit=unit).set(
-            title=task, xlabel="step", ylabel=label
-        )
+        middles = unit * (np.arange(POINTS) + 0.5)
+        placed = {agent: curve.at(middles) for agent, curve in curves.items()}
+        plots.learning_curves(placed, axes[task]).set(title=task, xlabel="step", ylabel=label)
         lines = np.array([curve.mean for curve in curves.values()])
         margin = 0.15 * np.ptp(lines) + 1e-9  # A few runs' intervals would hide the curves.
         axes[task].set_ylim(lines.min() - margin, lines.max() + margin)
@@ -182,4 +183,6 @@ def _draw(study: Study, results: dict[str, SweepResult]) -> None:
     )
     axes["route"].spines[["top", "right"]].set_visible(False)
     axes["route"].legend(frameon=False)
+    for ax in axes.values():
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     write_curves(study.folder / "curves.csv", everything, "stage")
