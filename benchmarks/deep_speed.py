@@ -94,7 +94,8 @@ def cartpole():
     """Steps per second of `learn` on 8 copies of CartPole-v1, with PPO's batch settings (2048
     steps of each, 10 epochs, batches of 64) and 64 x 64 networks on every side; ours has four
     options. Best of 3, compilation left out. rejax's envs are gymnax's, inside its JAX graph, so
-    our row beside it uses Gymnasium's NumPy vector env."""
+    our row beside it uses Gymnasium's NumPy vector env. That env's restarts do not count as steps,
+    so we take a second rollout there, whose steps the row leaves out."""
     job = functools.partial(rate, steps=16_384, n_steps=2048, batch_size=64)
     env = "make_vec_env('CartPole-v1', 8)"
     yield ratio_row(
