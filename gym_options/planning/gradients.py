@@ -142,6 +142,7 @@ def gradient_ascent(
             mean += 0.1 * (gradient - mean)
             square += 0.1 * (np.square(gradient) - square)
             x += rate * mean / (np.sqrt(square * (1 - 0.9**t)) + 1e-12)
-    options = LearnedOptions(softmax(logits[0], axis=2), expit(logits[1]), **sizes_of(mdp)[1])
+    policy, termination = softmax(logits[0], axis=2), expit(logits[1])
+    options = LearnedOptions(policy, termination, initiation=None, names=None, **sizes_of(mdp)[1])
     options.mu, options.objectives = softmax(logits[2], axis=1), np.array(objectives)
     return options
