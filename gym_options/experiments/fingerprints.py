@@ -40,6 +40,7 @@ from gym_options.experiments.randomness import GLOBAL_GENERATORS
 from gym_options.experiments.snapshots import attributes_of, keeps_state_in_attributes
 
 _PACKAGES = "gymnasium", "numba", "numpy", "scipy", "stable-baselines3", "sb3-contrib", "torch"
+_ANNOTATIONS = "__annotate__", "__annotate_func__"  # From Python 3.14, these are functions.
 _UNSET = object()
 
 
@@ -233,7 +234,7 @@ class Reach:
 
     def _members(self, owner: type | ModuleType) -> list[Any]:
         """Python's own bookkeeping, such as `__file__`, is left out, but not special methods."""
-        members = sorted(vars(owner).items())
+        members = sorted(x for x in vars(owner).items() if x[0] not in _ANNOTATIONS)
         if isinstance(owner, enum.EnumType):  # Its members cannot be assigned.
             return [x for x in members if not x[0].startswith("_")]
         code = FunctionType | staticmethod | classmethod
