@@ -1,4 +1,5 @@
 import csv
+import importlib.metadata
 import json
 import subprocess
 import sys
@@ -206,7 +207,9 @@ def test_atari_logs_true_scores_and_resumes():
 
 @pytest.mark.parametrize("algorithm", ["oc", "a2oc", "dqnoc"])
 def test_zoo(algorithm):
-    pytest.importorskip("rl_zoo3", minversion="2.9")
+    # Importing the zoo here would patch Gymnasium's TimeLimit for all later tests.
+    if tuple(map(int, importlib.metadata.version("rl_zoo3").split(".")[:2])) < (2, 9):
+        pytest.skip("an older zoo has no default hyperparameters")
     zoo, shared = (
         [sys.executable, "-m", "gym_options.experiments.zoo"],
         ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"],
