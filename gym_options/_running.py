@@ -73,6 +73,16 @@ def option_statistics(steps: NDArray[Any], started: int, episodes: int) -> dict[
     }
 
 
+def options_so_far(state: Any, episode_start: Any, *, n: int, none: int) -> NDArray[np.int64]:
+    """Return each of `n` envs' option, given the arguments of `predict`; `none` at a start."""
+    if state is None:
+        return np.full(n, none)
+    if [np.shape(part) for part in state] != [(n,)] * 3:
+        raise ValueError(f"state must be what predict returned for the same {n} envs")
+    starts = np.broadcast_to(False if episode_start is None else episode_start, n)
+    return np.where(starts, none, state[0])
+
+
 def diversity(distances: NDArray[Any], usage: NDArray[Any]) -> float:
     """How far options differ where they are used, from 0 to 1.
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from gym_options import _checks as check
-from gym_options._running import OptionState
+from gym_options._running import OptionState, options_so_far
 from gym_options._sampling import Stream, new_stream
 from gym_options.agents.deep import acting, augmented, migration
 from gym_options.agents.deep.actions import Gaussian, actions_of
@@ -312,15 +312,10 @@ class OptionCriticPolicy(BasePolicy):
             self.set_training_mode(False)
         tensors, batched = self.obs_to_tensor(observation)
         tensors, shown = self._split(tensors)
-        last_option, n = to_numpy(shown), len(shown)
-        if state is not None and [np.shape(part) for part in state] != [(n,)] * 3:
-            raise ValueError(f"state must be what predict returned for the same {n} envs")
-        if state is not None and not self.augmented:
-            starts = np.broadcast_to(False if episode_start is None else episode_start, n)
-            last_option = np.where(starts, self.n_options, state[0])
+        last_option = options_so_far(state, episode_start, n=len(shown), none=self.n_options)
         rows, state = self.decide(
             tensors,
-            last_option=last_option,
+            last_option=to_numpy(shown) if self.augmented else last_option,
             allowed=self.allowed(tensors),
             stream=self.stream,
             deterministic=bool(deterministic),

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
 from gym_options import _checks as check
-from gym_options._running import OptionState
+from gym_options._running import OptionState, options_so_far
 from gym_options._sampling import Stream, new_stream
 from gym_options._subtask import Subtask
 from gym_options.agents.deep import acting
@@ -292,12 +292,7 @@ class SubtaskPolicy(BasePolicy):
             The actions, and the `state` to pass back in. `state.option` is each env's choice.
         """
         tensors, batched = self.obs_to_tensor(observation)
-        last_option = np.full(n := count(tensors), self.n_options)
-        if state is not None:
-            if [np.shape(part) for part in state] != [(n,)] * 3:
-                raise ValueError(f"state must be what predict returned for the same {n} envs")
-            starts = np.broadcast_to(False if episode_start is None else episode_start, n)
-            last_option = np.where(starts, self.n_options, state[0])
+        last_option = options_so_far(state, episode_start, n=count(tensors), none=self.n_options)
         subtask_q, state = self.decide(
             tensors,
             raw=unnormalized(each(to_numpy, tensors), self.normalizer),
