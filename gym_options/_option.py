@@ -126,6 +126,7 @@ class Option:
         """
         if not callable(getattr(model, "predict", None)):
             raise ValueError(f"model must have SB3's predict, got {model!r}")
+        until = until if callable(until) else check.number("until, as a probability,", until, 0, 1)
         policy = _ModelPolicy(model, deterministic)
         return cls(
             policy, until, on_start=policy.restart if policy.has_memory() else None, **fields

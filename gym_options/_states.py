@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -133,7 +134,8 @@ class States:
                 or np.count_nonzero(offsets.view(np.uint64) >= axis.size)  # Negatives wrap around.
                 or (given.dtype.kind == "f" and (given % 1).any())
             ):
-                raise ValueError(f"the observations {observations} are not all in {self.space}")
+                shown = textwrap.shorten(str(observations), 80)
+                raise ValueError(f"the observations {shown} are not all in {self.space}")
             states = offsets if self._start is not None else states + offsets * axis.stride
         return np.asarray(states)
 

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import imageio.v3 as iio
 import numpy as np
 import pytest
 
 from gym_options.cli import main
+from gym_options.experiments import SweepResult, score
 from gym_options.experiments.papers import (
     EXPERIMENTS,
     composed,
@@ -113,19 +115,18 @@ def test_compare(capsys):
         "PPO",
     ]
     assert all("4 options" in x for x in (capsys.readouterr().out, (out / "table.tex").read_text()))
-    main(
-        [
-            "evaluate",
-            str(out / "models/0-1"),
-            "--env",
-            "my map.txt",
-            "--episodes",
-            "1",
-            "--figure",
-            "o.png",
-        ]
-    )
+    main(["evaluate", str(out / "models/0-1"), "--episodes", "1", "--figure", "o.png"])
     assert min(iio.imread(path).std() for path in (out / "figure.png", "o.png")) > 10
+
+
+def test_a_sweeps_model_is_opened_on_its_env_with_its_options(capsys):
+    line = "sweep FourRooms-v0 --agent SMDPQLearning --set options=hallway+primitive --runs 1"
+    main(f"{line} --steps 50 --env-set max_episode_steps=1 --jobs 1 --keep-models".split())
+    capsys.readouterr()
+    main(["evaluate", "results/sweep/models/0-0", "--episodes", "3", "--seed", "1"])
+    model = SweepResult.load("results/sweep").models["SMDPQLearning"][0]
+    expected = score(model, gym.make("FourRooms-v0", max_episode_steps=1), 3, seed=1)
+    assert capsys.readouterr().out.strip() == str(expected)
 
 
 def test_transfer():

@@ -136,6 +136,16 @@ def test_options_on_the_errands_show_their_tasks():
     np.testing.assert_allclose(bars, mu.T, atol=1e-5)
 
 
+def test_a_flat_agents_actions_are_called_so():
+    titles = [policy.get_title() for policy, _, _ in panels(agents.QLearning(room()), room())]
+    assert titles == ["action 0", "action 1", "action 2", "action 3"]
+
+
+def test_an_agent_of_another_map_gets_a_short_error():
+    with pytest.raises(ValueError, match=r"^.{,160}Discrete\(8\)$"):
+        plots.options(agents.QLearning(room()), gym.make("FourRooms-v0"), Figure())
+
+
 def test_the_robots_arrows_show_where_it_drives():
     north = Option(lambda x: int(abs(x[2] - np.pi / 2) > 0.1), lambda x: x[0] > 5)
     ((policy, ending, _),) = panels([north], gym.make("ColoredRooms-v0"))

@@ -68,3 +68,8 @@ def test_each_copy_of_an_env_gets_its_own_options():
         env.reset()
         assert env.step(0)[0] == 2
     assert len(AugmentedMDPWrapper(room(), options, lambda s: 0).options) == 1
+
+
+def test_a_state_in_place_of_until_is_refused_by_that_name():
+    with pytest.raises(ValueError, match="until, as a probability, must"):
+        Option.from_model(QLearning("FourRooms-v0"), until=25)

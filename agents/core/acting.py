@@ -211,7 +211,7 @@ class ActingAgent(Agent):
         """Advance options that the kernel can read."""
         (option, switched, survival), packing = running, self._packing
         actions, stream = np.zeros(len(batch), np.int64), self._predict_stream
-        choice = option if packing is None else packing.column.take(option, mode="wrap")
+        choice = option if packing is None else packing.column[option % len(packing.column)]
         if packing is not None:
             switched |= packing.member[batch, choice] != option
         decide(self._actor, batch, choice, survival, switched, greedy, stream, actions)

@@ -115,11 +115,12 @@ class Configured(Presets):
 
     def __init_subclass__(cls) -> None:
         _take_new_defaults(cls)
-        if inspect.get_annotations(cls) and "__init__" not in vars(cls):
+        ours = cls.__module__.startswith("gym_options.")  # A TypeError then names this class.
+        if (ours or inspect.get_annotations(cls)) and "__init__" not in vars(cls):
             doc = cls.__doc__
             dataclasses.dataclass(eq=False, repr=False)(cls)
             cls.__doc__ = doc
-        if cls.__module__.startswith("gym_options."):
+        if ours:
             _LIBRARY_NAMES.update(fields_of(cls))
             cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or '')}\n\n{_arguments_section(cls)}"
 

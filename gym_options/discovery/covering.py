@@ -39,11 +39,12 @@ class _Experience:
         self.env, self.rng = env, np.random.default_rng(seed)
         self.states = check.discrete("observation", env.observation_space)
         self.actions = check.discrete("action", env.action_space)
+        check.fits_in_memory("the table of tries", int(self.states.n), int(self.actions.n))
         self.numbers: dict[int, int] = {}
-        self.tries: list[NDArray[np.int64]] = []
+        self.tries = np.zeros((self.states.n, self.actions.n), np.int64)
         self.counts: Counter[Step] = Counter()
-        self.live: set[int] = set()
-        """The states in which an episode has gone on."""
+        self.live = np.zeros(self.states.n, bool)
+        """Whether an episode has gone on in each state."""
         self.steps, self.wanted = 0, 1
         self._arrive(env.reset(seed=int(self.rng.integers(2**31)))[0], terminal=False)
 
@@ -53,25 +54,17 @@ class _Experience:
             "env's observation", np.asarray(observation)[()], first, first + n - 1
         )
         self.state = self.numbers.setdefault(observed - first, len(self.numbers))
-        if self.state == len(self.tries):
-            self.tries.append(np.zeros(self.actions.n, np.int64))
-        if not terminal:
-            self.live.add(self.state)
+        self.live[self.state] |= not terminal
 
-    def lacking(self, state: int) -> int:
-        """How many tries a state lacks, for each action to have had those that are `wanted`."""
-        return int((self.wanted - self.tries[state]).clip(0).sum()) if state in self.live else 0
-
-    def all_lacking(self) -> NDArray[np.int64]:
-        """`lacking` for every state."""
-        live = np.isin(np.arange(len(self.tries)), list(self.live))
-        return np.asarray((self.wanted - np.array(self.tries)).clip(0).sum(axis=1) * live)
+    def lacking(self, states: int | slice) -> Any:
+        """How many tries some states lack, for each action to have had those that are `wanted`."""
+        return np.maximum(self.wanted - self.tries[states], 0).sum(axis=-1) * self.live[states]
 
     def step(self, action: int) -> None:
         """Take a step, and start a new episode if need be."""
         state = self.state
         observation, _, terminated, truncated, _ = self.env.step(int(self.actions.start) + action)
-        self.tries[state][action] += 1
+        self.tries[state, action] += 1
         self._arrive(observation, terminated)
         self.counts[state, action, self.state, 0.0, bool(terminated)] += 1
         self.steps += 1
@@ -85,7 +78,7 @@ class _Experience:
 
     def model(self) -> FiniteMDP:
         """The likeliest model of the states seen so far."""
-        return counted_mdp(self.counts, len(self.tries), int(self.actions.n))
+        return counted_mdp(self.counts, len(self.numbers), int(self.actions.n))
 
 
 def _eigenoption(mdp: FiniteMDP, leaks: NDArray[np.int64]) -> dict[int, int]:
@@ -104,7 +97,7 @@ def _explore(seen: _Experience, steps: float) -> None:
     """In turn, run the eigenoption of all steps so far, and take the least tried actions."""
     walk, lacked = WALK, np.zeros(0, np.int64)
     while seen.steps < steps:
-        leaks = seen.all_lacking()
+        leaks = seen.lacking(slice(len(seen.numbers)))
         if not leaks.any():
             return
         in_vain, lacked = np.array_equal(leaks, lacked), leaks

@@ -20,12 +20,15 @@ MAX_OPTIONS = 16
 def table(rows: Sequence[Sequence[Any]], format: str) -> str:
     """Lay out rows, of which the first is the header. What is in a cell stays text."""
     import tabulate
+    from pylatexenc.latexencode import unicode_to_latex
 
     # After the end of a row, LaTeX would take [ and * for its arguments.
     latex = str.maketrans(tabulate.LATEX_ESCAPE_RULES | {"[": "{[}", "*": "{*}", "|": "$|$"})
     escape: Callable[[str], str] = {
         "markdown": lambda text: re.sub(r"([\\`*_\[\]<>|$&~])", r"\\\1", text),
-        "latex": lambda text: text.translate(latex),
+        "latex": lambda text: unicode_to_latex(
+            text.translate(latex), non_ascii_only=True, unknown_char_warning=False
+        ),
     }.get(check.choice("format", format, FORMATS), str)
     header, *body = ([escape(" ".join(str(cell).split())) for cell in row] for row in rows)
     sides = ["left", *["right"] * (len(header) - 1)] if body else None

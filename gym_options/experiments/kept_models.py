@@ -92,3 +92,11 @@ class KeptModels(Mapping[int, Any]):
 
     def __repr__(self) -> str:
         return f"KeptModels(seeds={list(self)})"
+
+
+class ModelsByAgent(dict[str, KeptModels]):
+    """A sweep's kept models, which says why an agent has none."""
+
+    def __missing__(self, agent: str) -> KeptModels:
+        way_out = f"choose from {list(self)}" if self else "pass keep_models=True to the sweep"
+        raise KeyError(f"no models of {agent!r} were kept; {way_out}")

@@ -29,7 +29,7 @@ from gym_options.experiments.layers import (
 )
 from gym_options.experiments.origins import is_users
 from gym_options.experiments.randomness import global_seed, reseed
-from gym_options.experiments.results import Run, compact
+from gym_options.experiments.run_files import Run, compact
 from gym_options.experiments.snapshots import Snapshot
 
 ENDLESS = 2**61
@@ -84,6 +84,8 @@ class Job:
     eval_every: int | None
     eval_episodes: int | None
     keep_models: bool | None
+    notes: dict[str, Any] | None = None
+    """Go into a kept model, so that the command line can make its env again."""
     traits: Traits = field(default_factory=Traits)
 
     def _env(self) -> tuple[Any, dict[str, Any]]:
@@ -151,6 +153,8 @@ class Job:
                 else:
                     series = self._learn_watched(agent, env, evaluations)
                 series |= evaluations.series if evaluations else {}
+            if self.notes:
+                agent.notes = agent.notes | self.notes
             files = files_of(agent) if self.keep_models else {}
         return {name: compact(values) for name, values in series.items()}, files
 

@@ -17,7 +17,7 @@ from gym_options._files import check_same, read_marker, unusable, write_json
 from gym_options.experiments.file_reads import file_digest
 from gym_options.experiments.fingerprints import closure_of
 from gym_options.experiments.kept_models import find_models, write_model
-from gym_options.experiments.results import FORMAT_VERSION, MARKER, Run, read_runs, write_block
+from gym_options.experiments.run_files import FORMAT_VERSION, MARKER, Run, read_runs, write_block
 from gym_options.experiments.runs import Block
 from gym_options.experiments.workers import Workers
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import itertools
@@ -19,7 +20,9 @@ from gym_options import _checks as check
 from gym_options._files import reserved_folder
 from gym_options.experiments import catalog
 from gym_options.experiments.kept_models import KeptModels
-from gym_options.experiments.results import Failure, Run, SweepResult
+from gym_options.experiments.model_files import Recipe
+from gym_options.experiments.results import Failure, SweepResult
+from gym_options.experiments.run_files import Run
 from gym_options.experiments.runs import Job
 from gym_options.experiments.sweep_folder import SweepFolder
 from gym_options.experiments.workers import Workers, check_workers
@@ -83,6 +86,22 @@ def _env_maker(env: Any, settings: dict[str, Any], wrappers: Sequence[Any]) -> C
             f"env must be an id, a map file or a function that makes an env, got {env!r}"
         )
     return functools.partial(catalog.make_wrapped, maker, wrappers) if wrappers else maker
+
+
+def _notes(
+    job: Job, env: Any, env_settings: dict[str, Any], wrappers: Sequence[Any]
+) -> dict[str, Any] | None:
+    """Return the recipe of a job's models, if it is one that a command line could have given."""
+    name = getattr(job.kind, "__name__", "")
+    if name not in catalog.agents.__all__ or catalog.agent_class(name) is not job.kind:
+        return None
+    try:
+        ast.literal_eval(repr([job.settings, env, env_settings, wrappers]))
+    except (ValueError, SyntaxError):
+        return None
+    n_envs = 1 if catalog.takes_one_env(job.kind) else job.n_envs or 1
+    recipe = Recipe(name, job.settings, None, {}, n_envs=n_envs)
+    return recipe.on(env, env_settings, wrappers).notes()
 
 
 def _budget(has_train: bool, **given: int | None) -> dict[str, Any]:
@@ -184,6 +203,8 @@ def sweep(
         name: Job(kind, chosen, maker, train, keep_models=bool(keep_models) or None, **budget)
         for name, kind, chosen in variants
     }
+    for job in jobs.values() if keep_models else ():
+        job.notes = _notes(job, env, env_settings or {}, wrappers)
     if len(jobs) < len(variants):
         raise ValueError("settings list the same value twice")
     check.integer("the number of runs", len(jobs) * len(seeds), 1, MAX_RUNS)

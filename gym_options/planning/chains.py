@@ -41,6 +41,8 @@ def mixes_fast(rows: csr_array, per_state: int = 1) -> bool:
     Such chains forget their start quickly, and their factorisations are dense.
     """
     n = rows.shape[1]
+    if n <= 1000:
+        return False
     for state in (n // 3, n // 2):
         reached = np.zeros(n, dtype=bool)
         reached[state] = True

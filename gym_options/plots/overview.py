@@ -155,6 +155,7 @@ def termination_densities(
             x, o, o + 0.9 * density / density.max(), color=option_colour(o), linewidth=0
         )
     ax.set(xlabel="termination probability", ylabel="option", xlim=(0, 1))
+    ax.set_ylim(-0.05, betas.shape[1] - 0.05)
     ax.yaxis.set_major_locator(MaxNLocator(integer=True))
     if len(names):
         rows = range(betas.shape[1])

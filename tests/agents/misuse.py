@@ -11,7 +11,7 @@ import numpy as np
 from gym_options import agents
 from gym_options.envs import grid_model, layout
 from gym_options.features import RBF, OneHot, TableFeatures
-from gym_options.options import TabularOptions, random_options
+from gym_options.options import Subtask, TabularOptions, random_options
 from tests.helpers import random_mdp, room
 
 NUMBERS = [-5, -1, 0, 1, 2, 3, 4, 7, 8, 9, 33, 10**6, 0.5, np.nan]
@@ -26,6 +26,7 @@ def new_agent(rng):
         lambda: agents.SMDPTDC(coords, options, RBF(coords.observation_space, centres=3)),
         lambda: agents.AugmentedTD(env, options, features=OneHot(8), n_steps=3),
         lambda: agents.TabularOptionCritic(env, policies=options),
+        lambda: agents.OptionDyna(env, [*options, Subtask(lambda state: state == 1)], max_exits=2),
     ]
     agent = makers[rng.integers(len(makers))]()
     agent.set_random_seed(int(rng.integers(2**31)))

@@ -174,6 +174,18 @@ def test_tables_have_the_figures_and_names_stay_text():
     assert "final return" in repr(result)
 
 
+def test_latex_gets_commands_for_letters_that_it_cannot_read():
+    table = SweepResult({"Sarsa(λ)": {0: {"loss": [1.0]}}}).table("latex")
+    assert table.isascii() and r"Sarsa(\ensuremath{\lambda})" in table
+
+
+def test_errors_name_the_agent_and_the_way_out():
+    with pytest.raises(KeyError, match="'a' were kept; pass keep_models=True"):
+        result_of([4], [4]).models["a"]
+    with pytest.raises(ValueError, match=r"Sarsa\.__init__.*'speed'"):
+        sweep("Sarsa", "FourRooms-v0", {"speed": 1}, total_timesteps=1, n_jobs=1)
+
+
 def test_odd_results_print():
     assert "final loss" in repr(SweepResult({"a": {0: {"loss": [1.0, 2.0]}}, "b": {}}))
     assert "none" in repr(result_of([], [], total_timesteps=5))

@@ -16,7 +16,7 @@ import pytest
 
 from gym_options.agents import QLearning
 from gym_options.experiments import SweepResult, sweep
-from gym_options.experiments.results import read_block, write_block
+from gym_options.experiments.run_files import read_block, write_block
 from tests.helpers import FIXTURES
 
 SMALL = {"seeds": 2, "total_episodes": 3, "n_jobs": 1, "progress_bar": False}

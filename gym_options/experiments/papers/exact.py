@@ -6,6 +6,7 @@ import functools
 import time
 
 import numpy as np
+from scipy.sparse import vstack
 
 from gym_options import planning, plots
 from gym_options._palette import PALETTE
@@ -73,12 +74,14 @@ def hallway_planning(study: Study) -> Table:
     ]
     for name, options in sets.items():
         reward, transition = planning.option_models(mdp, options)
-        models, total = list(transition), planning.value_iteration(mdp, options, TOL).iterations
+        starts = options.initiation.T
+        option, state = starts.nonzero()
+        b, F = reward[state, option], vstack([transition[o][x] for o, x in enumerate(starts)])
+        total = planning.value_iteration(mdp, options, TOL).iterations
         v, reached, halfway = np.zeros(mdp.n_states), total, total
         for k in range(1, max(total, *shown) + 1):
-            v = np.where(
-                options.initiation, reward + np.column_stack([F @ v for F in models]), 0
-            ).max(axis=1)
+            q, v = b + F @ v, np.zeros(mdp.n_states)
+            np.maximum.at(v, state, q)
             reached = min(reached, k) if (v > 0)[best > TOL].all() else reached
             halfway = min(halfway, k) if (v >= best / 2 - TOL).all() else halfway
             if k in shown:

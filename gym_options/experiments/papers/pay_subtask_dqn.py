@@ -28,8 +28,9 @@ from gym_options.mdp import FiniteMDP
 from gym_options.options import Subtask
 
 OURS = "SubtaskDQN"
-MOST_RUNS = {"one option": 2, "no options": 2}
-"""Other baselines, and the 36 rooms, have at most 3."""
+FEW_RUNS = 3
+ALL_RUNS = ("16 rooms", OURS), ("16 rooms", "one option"), ("DoorKey-8x8", OURS)
+"""Any other task and agent has at most `FEW_RUNS`."""
 N_ENVS, STAGE, EPISODES = 16, 10_000, 48
 FIRST_GOAL_STEPS, MOST_OVER_OPTIMUM, LEAST_RETURN = 100_000, 1.5, 0.8
 BONUS = {"DQN, count bonus": 0.01, "no options, count bonus": 0.1}
@@ -46,8 +47,8 @@ class Task(NamedTuple):
 
 TASKS = {
     "16 rooms": Task(4, 300_000, [*BONUS, "one option", "no options"]),
-    "DoorKey-8x8": Task(0, 500_000, ["PPO", "DQN", "no options"]),
-    "36 rooms": Task(6, 300_000, ["DQN, count bonus"]),
+    "DoorKey-8x8": Task(0, 500_000, ["PPO", "DQN", "one option", "no options"]),
+    "36 rooms": Task(6, 300_000, ["DQN, count bonus", "one option"]),
 }
 
 
@@ -103,7 +104,8 @@ class Trial:
             shared |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.02}
         if not agent.startswith(("DQN", "PPO")):
             given = [Subtask(done) for done in (_holds_key, _sees_open_door, _faces_goal)]
-            subtasks: Any = {OURS: 8 if self.task.across else given, "one option": 1}.get(agent, 0)
+            several, one = (8, 1) if self.task.across else (given, given[-1:])
+            subtasks: Any = {OURS: several, "one option": one}.get(agent, 0)
             return SubtaskDQN("MlpPolicy", envs, subtasks, **shared)
         env: Any = VecEnvAdapter(envs)
         layers: dict[str, Any] = {"net_arch": [128, 64]}
@@ -178,10 +180,10 @@ def run(study: Study) -> Table:
     results = {name: SweepResult({}) for name, x in TASKS.items() if x.across or has_minigrid}
     for task, result in results.items():
         for agent in OURS, *TASKS[task].baselines:
-            main = agent == OURS and task != "36 rooms"
+            main = (task, agent) in ALL_RUNS
             result.runs |= study.sweep(
                 f"SubtaskDQN, {task}/{agent}", {agent: Trial}, "GridWorld-v0",
-                runs=study.runs if main else min(study.runs, MOST_RUNS.get(agent, 3)),
+                runs=study.runs if main else min(study.runs, FEW_RUNS),
                 settings={"task": task, "agent": agent}, train=Trial.train,
             ).runs  # fmt: skip
     _draw(study, results)
