@@ -62,8 +62,6 @@ def learning_curves(
         ax, smooth = axes(ax), 1
         ax.set_xlabel("episode" if x == "episodes" else "steps")
         ax.set_ylabel(result.label(series, stat), **AS_TEXT)
-        if x == "steps":
-            ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     for i, curve in enumerate(curves.values()):
         places = getattr(curve, "x", None)
         table = np.vstack([unit * (np.arange(len(curve[0])) if places is None else places), *curve])
@@ -73,6 +71,8 @@ def learning_curves(
         colour, style = COLOURS[i % 7], ["-", "--", ":", "-."][i // 7 % 4]
         lines += ax.plot(places, mean, color=colour, linestyle=style, linewidth=1.5)
         ax.fill_between(places, low, high, color=colour, alpha=0.2, linewidth=0)
+    if x == "steps" or ax.get_xlim()[1] > 20_000:  # Longer numbers would run into each other.
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     add_legend(ax, lines, list(curves))
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -11,7 +11,7 @@ import numpy as np
 from gym_options import plots
 from gym_options.agents import TabularOptionCritic
 from gym_options.experiments.episodes import run_episode
-from gym_options.experiments.papers.study import Study, Table, with_interval
+from gym_options.experiments.papers.study import Study, Table, move_legend_aside, with_interval
 from gym_options.experiments.results import write_curves
 
 COSTS = [0.0, 0.005, 0.01, 0.02, 0.03]
@@ -95,6 +95,7 @@ def run(study: Study) -> Table:
     plots.learning_curves(curves, axes["f"], unit=STAGE_STEPS).set(
         xlabel="step", ylabel="termination rate", title="OptionCritic"
     )
+    move_legend_aside(axes["f"])
     for cost, key in ((COSTS[0], "g"), (COSTS[1], "h")):
         model = _deep_agent(env, 0, cost).learn(STAGES * STAGE_STEPS)
         episode = max((run_episode(model, env, seed) for seed in range(10)), key=len)

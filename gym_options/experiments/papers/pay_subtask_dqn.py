@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch
+from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
@@ -225,7 +226,7 @@ def _rows(task: str, result: SweepResult) -> Table:
 
 def _draw(study: Study, results: dict[str, SweepResult]) -> None:
     """Draw every run, since each one stops where it meets its target."""
-    axes = study.figure([list(results)], (5 * len(results), 3.6), name="subtask-dqn")
+    axes = study.figure([list(results)], (5 * len(results), 4.4), name="subtask-dqn")
     agents = list(dict.fromkeys(agent for result in results.values() for agent in result.runs))
     for task, result in results.items():
         for agent in result.runs:
@@ -237,4 +238,5 @@ def _draw(study: Study, results: dict[str, SweepResult]) -> None:
         measure = "steps over the optimum" if TASKS[task].across else "return"
         axes[task].set(title=task, xlabel="step", ylabel=f"{measure}, in training")
         axes[task].spines[["top", "right"]].set_visible(False)
-        axes[task].legend(frameon=False)
+        axes[task].xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes[task].legend(frameon=False, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.18))

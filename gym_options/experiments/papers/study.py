@@ -80,6 +80,13 @@ class Study:
         return table
 
 
+def move_legend_aside(ax: Any) -> None:
+    """Put a legend to the right of its axes, where it hides no curve."""
+    ax.get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
+
+
 def with_interval(mean: float, low: float, high: float) -> str:
-    """Format a mean with the half-width of its interval."""
+    """Format a mean with its interval's half-width, or with both ends if one was cut short."""
+    if abs(high + low - 2 * mean) > 0.05:
+        return f"{mean:.1f} ({low:.1f} to {high:.1f})"
     return f"{mean:.1f} ± {(high - low) / 2:.1f}"

@@ -14,7 +14,7 @@ from gym_options.envs.layout import MAPS, map_lines
 from gym_options.envs.robot import ColoredRooms
 from gym_options.experiments.catalog import default_features, make_env
 from gym_options.experiments.papers.composed import SWEEPS, ComposedPlanner
-from gym_options.experiments.papers.study import Study, Table, with_interval
+from gym_options.experiments.papers.study import Study, Table, move_legend_aside, with_interval
 from gym_options.experiments.results import write_curves
 from gym_options.features import RBF
 from gym_options.options import TIME_SCALES, primitive_options, random_options
@@ -88,7 +88,11 @@ def _planning(study: Study, env_id: str, env_settings: dict[str, Any], ax: Any) 
         ax.fill_between(sweeps, low, high, alpha=0.2)
         for n, *interval in zip(sweeps, mean, low, high, strict=True):
             rows.append([f"{name}, sweep {n}", with_interval(*interval)])
-    ax.set(xscale="log", xlabel="sweeps of planning", ylabel=f"the plan's goals in {BUDGET} steps")
+    ax.set(
+        xscale="log", xlabel="sweeps of planning", ylabel=f"the plan's goals in {BUDGET:,} steps"
+    )
+    ax.set_xticks(SWEEPS, map(str, SWEEPS))
+    ax.minorticks_off()
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False)
     return rows
@@ -108,14 +112,16 @@ def _run(study: Study, env_id: str, settings: dict[str, Any]) -> Table:
         train=functools.partial(_train, budget),
     )
     result.to_csv(study.folder / "curves.csv")
-    axes = study.figure("abc\ndee", (16, 9))
+    axes = study.figure("abc\ndee", (15, 8.5))
     for key, axis, label in (("a", "step", "primitive steps"), ("b", "decision", "decisions")):
         curves = result.curves(f"by_{axis}")
         write_curves(study.folder / f"goals_by_{axis}.csv", curves, axis, budget // POINTS)
         plots.learning_curves(curves, axes[key], unit=budget // POINTS).set(
             xlabel=label, ylabel="goals reached"
         )
-    plots.learning_curves(result, axes["c"], smooth=5)
+    plots.learning_curves(result, axes["c"], smooth=20)
+    for key in "bc":
+        axes[key].get_legend().remove()
 
     example.learn(10 * budget)  # The map needs all 200 options' values to settle.
     durations = 1 / example.settings["options"].termination[0]
@@ -179,11 +185,17 @@ def floor(study: Study) -> Table:
         settings=ON_THE_FLOOR,
         train=functools.partial(_train_by_step, BUDGET),
     )
-    axes, curves = study.figure("ab", (12, 4.5)), result.curves("by_step")
+    axes, curves = study.figure("ab", (14, 4.5)), result.curves("by_step")
     write_curves(study.folder / "goals_by_step.csv", curves, "step", BUDGET // POINTS)
-    plots.learning_curves(curves, axes["a"], unit=BUDGET // POINTS).set(
-        xlabel="primitive steps", ylabel="goals reached", yscale="symlog", ylim=(0, None)
+    # These runs differ by orders of magnitude, so a t interval would fill the logarithmic axis.
+    middle = result.curves("by_step", stat="iqm")
+    plots.learning_curves(middle, axes["a"], unit=BUDGET // POINTS).set(
+        xlabel="primitive steps",
+        ylabel="goals (interquartile mean)",
+        yscale="symlog",
+        ylim=(0, None),
     )
+    move_legend_aside(axes["a"])
     rows = result.summary("by_step", slice(-1, None)).items()
     return [
         ["agent", f"goals in {BUDGET} steps"],

@@ -9,7 +9,7 @@ import numpy as np
 from gym_options import plots
 from gym_options.agents import ActorCritic, Sarsa, TabularOptionCritic
 from gym_options.experiments.catalog import agent_class, make_agent
-from gym_options.experiments.papers.study import Study, Table, with_interval
+from gym_options.experiments.papers.study import Study, Table, move_legend_aside, with_interval
 
 EPISODES = 1000
 
@@ -44,12 +44,13 @@ def run(study: Study) -> Table:
     )
     result.to_csv(study.folder / "curves.csv", "lengths")
 
-    ax = plots.learning_curves(result, study.figure("a", (8, 4.5))["a"], series="lengths", smooth=5)
+    ax = plots.learning_curves(result, study.figure("a", (9, 4.5))["a"], series="lengths", smooth=5)
     ax.set(
         ylim=(0.7 * float(np.min([line.get_ydata() for line in ax.lines])), 1000),
         yscale="log",
         title=f"The goal moves after {EPISODES} episodes ({study.runs} runs, 95% intervals)",
     )
+    move_legend_aside(ax)
     options, axes = (
         example.learn(total_episodes=2 * EPISODES).options,
         study.figure("abcd\nefgh", (11, 5.5), "options"),
