@@ -119,6 +119,9 @@ class Trial:
             return PPO(
                 "MlpPolicy", env, n_steps=128, batch_size=256, n_epochs=4, ent_coef=0.01, **shared
             )
+        if not self.task.across:  # The best of four settings on another seed.
+            shared |= {"exploration_fraction": 0.5, "exploration_final_eps": 0.1}
+            shared["learning_rate"] = 5e-4
         return DQN(
             "MlpPolicy", env, buffer_size=100_000, learning_starts=500, batch_size=512,
             train_freq=2, n_steps=3, target_update_interval=640, **shared,
