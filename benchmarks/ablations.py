@@ -32,37 +32,43 @@ def without(bonuses, task, measure, seeds=SEEDS, policy="MlpPolicy", **settings)
             measure(OptionCritic(policy, TASKS[task].make(TASKS[task].n_envs), seed=seed, **given))
             for seed in seeds
         ]
-        each = ", ".join(f"{figure:.2g}" for figure in figures)
+        each = ", ".join(f"{figure:.3g}" for figure in figures)
         work = f"`{bonus}=0`" if bonus else "defaults"
         yield Row(f"{task}, {work}", "", f"{np.mean(figures):.3g} ({each})")
 
 
-def area(steps, goals=False):
-    return lambda model: np.mean(learning_curve(model, steps, goals=goals))
+def area(steps):
+    return lambda model: np.mean(learning_curve(model, steps, goals=False))
 
 
 @benchmark
 def entropy():
     """The mean of the learning curve, for each of 5 tuning seeds: the return over 30,000 steps of
-    DoorKey-5x5 and of MountainCarContinuous, and the goals in 1000 steps over 80,000 steps of nine
-    rooms."""
-    bonuses = "ent_coef", "termination_ent_coef", "option_ent_coef"
-    yield from without(bonuses, "DoorKey-5x5", area(30_000))
-    yield from without(bonuses, "nine rooms", area(80_000, goals=True))
-    yield from without(bonuses[1:], "MountainCarContinuous", area(30_000))
+    DoorKey-5x5 and of MountainCarContinuous. For MountainCar it is the return in the last tenth of
+    150,000 steps. With Discrete actions the policy over options has no bonus."""
+    discrete, box = (
+        ("ent_coef", "termination_ent_coef"),
+        ("termination_ent_coef", "option_ent_coef"),
+    )
+    yield from without(discrete, "DoorKey-5x5", area(30_000))
+    yield from without(
+        discrete[1:], "MountainCar", lambda model: learning_curve(model, 150_000, goals=False)[-1]
+    )
+    yield from without(box, "MountainCarContinuous", area(30_000))
 
 
 @benchmark
 def errands():
-    """How many of the four landmarks have an option of their own that ends there, after 400,000
+    """How many of the four landmarks have an option of their own that ends there, after 150,000
     steps with `option_inputs=["position"]`, for each of 3 tuning seeds."""
     task = "errands in six rooms"
 
     def served(model):
-        found = roles(model.learn(400_000), gym.make("Errands-v0", **ON_OFFICE))
+        found = roles(model.learn(150_000), gym.make("Errands-v0", **ON_OFFICE))
         return len(set(found.option[(found.beta_there >= 0.8) & (found.beta_elsewhere <= 0.1)]))
 
-    bonuses = "usage_ent_coef", "consistency_coef"
+    bonuses = "usage_ent_coef", "consistency_coef", "ent_coef"
+    bonuses += "termination_ent_coef", "option_ent_coef"
     yield from without(
         bonuses, task, served, SEEDS[:3], "MultiInputPolicy", option_inputs=["position"]
     )

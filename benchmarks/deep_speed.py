@@ -29,14 +29,14 @@ os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_paralleli
 import gymnasium as gym
 from stable_baselines3.common.env_util import make_vec_env
 
-def report(job, steps, repeats=3):
+def report(job, repeats=3):  # The job returns the steps that it took.
     job()
-    times = []
+    rates = []
     for _ in range(repeats):
         began = time.process_time()
-        job()
-        times.append(time.process_time() - began)
-    print(steps / min(times))
+        steps = job()
+        rates.append(steps / (time.process_time() - began))
+    print(max(rates))
 """
 SIDES = {
     "ours": "from gym_options.agents import OptionCritic as Agent",
@@ -51,7 +51,7 @@ agent = rejax.PPO.create(
     agent_kwargs={"activation": "tanh"},
 ).replace(eval_callback=lambda *_: ())
 train = jax.jit(agent.train)
-report(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), 4 * 16384)
+report(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))) and 4 * 16384)
 """
 
 
@@ -75,7 +75,7 @@ def release():
 def rate(side, env, steps, **settings):
     code = f"""{SIDES[side]}
 model = Agent("MlpPolicy", {env}, seed=0, n_epochs=10, learning_rate=3e-4, **{settings!r})
-report(lambda: model.learn({steps}), {steps})
+report(lambda: model.learn({steps}).num_timesteps)
 """
     if "make_vec(" in env:
         code = "import gym_options\nfrom gym_options.envs.vec_env import VecEnvAdapter\n" + code
@@ -95,7 +95,7 @@ def cartpole():
     steps of each, 10 epochs, batches of 64) and 64 x 64 networks on every side; ours has four
     options. Best of 3, compilation left out. rejax's envs are gymnax's, inside its JAX graph, so
     our row beside it uses Gymnasium's NumPy vector env. That env's restarts do not count as steps,
-    so we take a second rollout there, whose steps the row leaves out."""
+    so we are asked for 12,000 there, which is one rollout, and credited with those that count."""
     job = functools.partial(rate, steps=16_384, n_steps=2048, batch_size=64)
     env = "make_vec_env('CartPole-v1', 8)"
     yield ratio_row(
@@ -104,7 +104,7 @@ def cartpole():
     yield ratio_row(
         "not compiled (never under 1.5x)", 2, job("ours", env), job("stock", env), "stock PPO"
     )
-    ours = job("ours", "gym.make_vec('CartPole-v1', 8)", compile=True)
+    ours = job("ours", "gym.make_vec('CartPole-v1', 8)", steps=12_000, compile=True)
     yield ratio_row("`compile=True`", None, ours, figure(REJAX, PEERS), "beside rejax's PPO")
 
 
@@ -145,7 +145,7 @@ def pong():
 from gym_options.experiments.atari import AGENTS, make_atari
 kind, n_envs, settings = AGENTS["OptionCritic"]
 model = kind("CnnPolicy", make_atari("Pong", n_envs), seed=0, **settings | {})
-report(lambda: model.learn(2048), 2048, repeats=1)
+report(lambda: model.learn(2048).num_timesteps, repeats=1)
 """
     before = figure(code.format({}), folder=release().name)
     yield ratio_row(

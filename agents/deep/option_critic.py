@@ -88,7 +88,7 @@ class OptionCritic(OptionAlgorithm):
             "deliberation_cost": 0.0,
             "initial_termination": 0.1,
             "termination_ent_coef": 0.1,
-            "option_ent_coef": 0.05,
+            "option_ent_coef": 0.0,
             "usage_ent_coef": 0.0,
             "consistency_coef": 0.0,
             "sharing": 0.5,
@@ -114,6 +114,7 @@ class OptionCritic(OptionAlgorithm):
             "option_ent_coef": 0.3,
             "deliberation_cost": 0.0,
             "fading": 0.5,
+            "sharing": 0.85,
         },
         large_images={"learning_rate": 5e-4, **LENGTH_BY_COST},
     )
@@ -136,6 +137,7 @@ class OptionCritic(OptionAlgorithm):
             "sharing": 0.0,
             "gae_lambda": 1.0,
             "termination_ent_coef": 0.0,
+            "option_ent_coef": 0.05,
         },
         "ppo": {
             "learning_rate": 3e-4,

@@ -41,6 +41,7 @@ AGENTS: dict[str, tuple[Any, int, dict[str, Any]]] = {
             "gae_lambda": 0.95,
             "clip_range": 0.15,
             "ent_coef": 0.01,
+            "option_ent_coef": 0.05,
             "vf_coef": 0.5,
             "bfloat16": fast_in_bfloat16(),
         },
