@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_options import _checks as check
+from gym_options._states import check_same_states
 
 
 class OptionInputs:
@@ -79,3 +80,11 @@ def _entries(space: spaces.Space[Any], indices: list[int]) -> spaces.Space[Any]:
     if isinstance(space, spaces.MultiDiscrete):
         return spaces.MultiDiscrete(space.nvec[indices], start=space.start[indices])
     return spaces.MultiBinary(len(indices))
+
+
+def check_seen_states(
+    known: spaces.Space[Any], inputs: OptionInputs | None, given: spaces.Space[Any]
+) -> None:
+    """Refuse observations of which learned options would see other states than those `known`."""
+    seen = given if inputs is None else OptionInputs(inputs.chosen, given).space
+    check_same_states(known, seen, who="the options")

@@ -50,6 +50,12 @@ def _axes(space: Any) -> list[Axis]:
     ]
 
 
+def check_same_states(known: Any, given: Any, *, who: str, way_out: str = "") -> None:
+    """Refuse a finite space of another size, in which the same numbers mean other states."""
+    if is_finite(known) and is_finite(given) and _axes(known) != _axes(given):
+        raise ValueError(f"{who} learned on {known}, but env observes {given}{way_out}")
+
+
 def _by_parts(space: Any, observations: Any) -> Any:
     """Turn a list of a Dict's or Tuple's observations into a batch, which has a list per part."""
     kind = dict if isinstance(space, spaces.Dict) else tuple

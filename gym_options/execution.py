@@ -66,6 +66,8 @@ class Executor:
             )
             options.check_fits(n_states, int(check.discrete("action", actions).n))
         self.options, self.action_space = as_list(options), actions
+        for source in {id(x.origin[0]): x.origin[0] for x in self.options if x.origin}.values():
+            source.check_observations(observations)
         self.initiations = Initiations(self.options)
         self.random = random.Random()
         self._valid: set[Any] = set()

@@ -116,6 +116,13 @@ class MarkovOptions(Sequence[Option]):
             Tables with one row for each observation.
         """
 
+    def check_observations(self, space: Any) -> None:
+        """Raise a `ValueError` if the options were made for other states. By default, any will do.
+
+        Args:
+            space: the observation space of the env in which they are to run.
+        """
+
     def option(self, index: int) -> Option:
         """Build one option, for `options[index]`.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gym_options._purity import Fixed
 from gym_options._states import States, is_finite
-from gym_options.agents.option_inputs import OptionInputs
+from gym_options.agents.option_inputs import OptionInputs, check_seen_states
 from gym_options.options import MarkovOptions, Option, RandomPolicy, Tables, TabularOptions
 
 
@@ -41,6 +41,9 @@ class NumberedOptions(MarkovOptions, Fixed):
     def names(self) -> Sequence[str]:
         """The options' names."""
         return self.tables.names
+
+    def check_observations(self, space: Any) -> None:
+        check_seen_states(self.states.space, self.cut, space)
 
     def row(self, observation: Any) -> int:
         """Return the state under which `tables` know an observation."""

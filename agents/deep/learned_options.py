@@ -44,6 +44,9 @@ class LearnedOptions(MarkovOptions):
     def __len__(self) -> int:
         return self.policy.n_options
 
+    def check_observations(self, space: Any) -> None:
+        self.network.check_seen(space)
+
     @torch.no_grad()
     def run_actor(self, observations: Sequence[Any]) -> tuple[Tensor, Tensor]:
         """Return the policies' rows and the termination logits for some single observations."""

@@ -15,7 +15,7 @@ from gym_options.agents.deep.actions import Actions, Gaussian
 from gym_options.agents.deep.encoders import EmbeddingLinear, Encoder, Features
 from gym_options.agents.deep.heads import Heads
 from gym_options.agents.deep.scaling import AdvantageScale, ValueScale, weight_and_bias
-from gym_options.agents.option_inputs import OptionInputs
+from gym_options.agents.option_inputs import OptionInputs, check_seen_states
 
 BARRED = -1e9
 """The logit of an option that cannot start. It is finite so that 0 log 0 is 0."""
@@ -43,6 +43,10 @@ class EncodingNetwork(nn.Module):
             self.encoder.update(observations)
         if self.option_encoder is not None and options_too:
             self.option_encoder.update(self.cut(observations))
+
+    def check_seen(self, space: Any) -> None:
+        """Refuse observations of which the options would see other states than they learned on."""
+        check_seen_states((self.option_encoder or self.encoder).space, self.option_inputs, space)
 
     def cut(self, observations: Any) -> Any:
         """Return what the options see of some observations."""

@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._running import OptionState, label, names_of, show_option
+from gym_options._states import check_same_states
 from gym_options.experiments.accounting import Ledger, Steps, ledger_of, option_wrapper
 from gym_options.experiments.layers import (
     beside_each_copy,
@@ -267,6 +269,12 @@ def playing(
     """
     max_steps = None if max_steps is None else check.integer("max_steps", max_steps)
     stepper = stepper_for(env, batched and not is_tabular_or_linear(model))
+    check_same_states(
+        getattr(model, "observation_space", None),
+        env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space,
+        who="the model",
+        way_out="; for another task, use transfer",
+    )
     choices = next_seed(env) if seed is None else check.integer("seed", seed, 0)
     with contextlib.ExitStack() as stack:
         stack.enter_context(env_kept(model, env))

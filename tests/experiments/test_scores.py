@@ -335,3 +335,19 @@ def test_a_long_episode_credits_each_skipped_frame_to_its_option(max_steps):
     assert episode.cut and len(episode.observations) == max_steps + 1
     assert episode.options.tolist() == (step // 6 % 5).tolist()
     assert episode.switches.tolist() == (step % 6 == 0).tolist()
+
+
+@pytest.mark.parametrize("kind", ["OptionCritic", "TabularOptionCritic", "SubtaskDQN"])
+def test_what_was_learned_on_other_states_is_refused_before_a_step(kind):
+    def errands(length, **more):
+        return gym.make("Errands-v0", layout=["." * length], landmarks=[(0, 0), (0, 2)], **more)
+
+    policy = [] if kind == "TabularOptionCritic" else ["MultiInputPolicy"]
+    model = getattr(agents, kind)(*policy, errands(5), option_inputs=["position"])
+    for other in errands(4), errands(5, route=(1, 0, 1)):
+        with pytest.raises(ValueError, match=r"learned on .* but env observes .* use transfer"):
+            score(model, other, 1)
+    for options in model.options, [model.options[1]]:
+        SMDPWrapper(errands(5, route=(1, 0, 1)), options)
+        with pytest.raises(ValueError, match=r"options learned on .*Discrete\(5\).*Discrete\(4\)"):
+            SMDPWrapper(errands(4), options)

@@ -37,6 +37,9 @@ class SubtaskOptions(MarkovOptions):
     def __len__(self) -> int:
         return len(self.names)
 
+    def check_observations(self, space: Any) -> None:
+        self.network.check_seen(space)
+
     @torch.no_grad()
     def tables_at(self, observations: Sequence[Any]) -> Tables:
         network, raw = self.network, stack(observations)
