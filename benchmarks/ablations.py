@@ -58,6 +58,20 @@ def entropy():
 
 
 @benchmark
+def moved_goal():
+    """Goals in 1000 steps over the 40,000 steps after the goal moves to (9, 9), for each of 5
+    tuning seeds. The agent has had 40,000 steps with the old goal."""
+
+    def goals(model):
+        model.learn(40_000).set_env(gym.make_vec("FourRooms-v0", 8, goal=(9, 9)))
+        model.env.seed(model.seed)
+        model.ep_info_buffer.clear()
+        return np.mean(learning_curve(model, 40_000, goals=True))
+
+    yield from without(["ent_coef"], "four rooms", goals)
+
+
+@benchmark
 def errands():
     """How many of the four landmarks have an option of their own that ends there, after 150,000
     steps with `option_inputs=["position"]`, for each of 3 tuning seeds."""

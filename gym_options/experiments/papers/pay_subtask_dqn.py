@@ -16,7 +16,6 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_options import planning
-from gym_options._palette import PALETTE
 from gym_options.agents import SubtaskDQN
 from gym_options.agents.deep.encoders import FourierFeatures
 from gym_options.envs.generators import rooms
@@ -27,6 +26,7 @@ from gym_options.experiments.results import SweepResult
 from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Subtask
+from gym_options.plots.curves import COLOURS
 
 OURS = "SubtaskDQN"
 FEW_RUNS = 3
@@ -201,6 +201,8 @@ def _spread(values: NDArray[Any]) -> str:
     def shown(x: float) -> str:
         return "never" if x == math.inf else f"{x:,.0f}" if x > 100 else f"{x:.2f}"
 
+    if values.min() == math.inf:
+        return "never"
     return f"{shown(np.median(values))} ({shown(values.min())} to {shown(values.max())})"
 
 
@@ -236,7 +238,7 @@ def _draw(study: Study, results: dict[str, SweepResult]) -> None:
             for k, curve in enumerate(result.series(agent, "curve")):
                 axes[task].plot(
                     STAGE * np.arange(1, len(curve) + 1), curve, linewidth=1,
-                    color=PALETTE[agents.index(agent)], label=None if k else agent,
+                    color=COLOURS[agents.index(agent)], label=None if k else agent,
                 )  # fmt: skip
         measure = "steps over the optimum" if TASKS[task].across else "return"
         axes[task].set(title=task, xlabel="step", ylabel=f"{measure}, in training")
