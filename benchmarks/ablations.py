@@ -74,15 +74,12 @@ def moved_goal():
 @benchmark
 def errands():
     """How many of the four landmarks have an option of their own that ends there, after 150,000
-    steps with `option_inputs=["position"]`, for each of 3 tuning seeds."""
+    steps with `option_inputs=["position"]`, for each of 5 tuning seeds."""
     task = "errands in six rooms"
 
     def served(model):
         found = roles(model.learn(150_000), gym.make("Errands-v0", **ON_OFFICE))
         return len(set(found.option[(found.beta_there >= 0.8) & (found.beta_elsewhere <= 0.1)]))
 
-    bonuses = "usage_ent_coef", "consistency_coef", "ent_coef"
-    bonuses += "termination_ent_coef", "option_ent_coef"
-    yield from without(
-        bonuses, task, served, SEEDS[:3], "MultiInputPolicy", option_inputs=["position"]
-    )
+    bonuses = "usage_ent_coef", "consistency_coef", "ent_coef", "termination_ent_coef"
+    yield from without(bonuses, task, served, SEEDS, "MultiInputPolicy", option_inputs=["position"])

@@ -97,7 +97,6 @@ class OptionCritic(OptionAlgorithm):
         option_inputs={
             **LENGTH_BY_COST,
             "ent_coef": 0.04,
-            "option_ent_coef": 0.1,
             "usage_ent_coef": 1.0,
             "consistency_coef": 0.15,
             "sharing": 0.0,
