@@ -152,7 +152,8 @@ def test_multiple_discrete_actions(make):
 @pytest.mark.parametrize("kind", [OptionCritic, A2OC])
 def test_box_actions_are_learned_and_their_deviation_shrinks(kind):
     settings = {"gamma": 0.5, "seed": 0, "policy_kwargs": {"log_std_init": -0.5}}
-    model = kind("MlpPolicy", IdentityEnvBox(eps=0.5), **settings).learn(4000)
+    model = kind("MlpPolicy", IdentityEnvBox(eps=0.5), **settings)
+    model.learn(8000 if kind is OptionCritic else 4000)  # Its leanings must be unlearned first.
     assert score(model, IdentityEnvBox(eps=0.5), 3, True, 0).mean_return >= 90
     assert model.policy.network.log_std.mean() < -0.5
 
