@@ -243,7 +243,8 @@ def option_maps(model: Any, env: gym.Env[Any, Any], task: int = 0) -> OptionMaps
         chunks.append([arrows.astype(np.float32), *(_by_cell(places, x) for x in parts)])
     joined = [np.concatenate(part) for part in zip(*chunks, strict=True)]
     names = names_of(model) if options is None else [option.name for option in options]
-    if not any(names) and (beta == 1).all() and np.array_equal(policy[0], np.eye(n_actions)):
+    assert policy is not None
+    if not any(names) and np.all(beta == 1) and np.array_equal(policy[0], np.eye(n_actions)):
         names = [f"action {a}" for a in range(n_actions)]  # Those of a flat agent.
     labels = [label(o, names) for o in range(joined[0].shape[1])]
     for o, option in enumerate(options or ()):
