@@ -174,16 +174,15 @@ def sweep_options(
     q: Floats,
     u: Floats,
     v: Floats,
-    scratch: Floats,
+    change: Floats,
 ) -> float:
     """One Gauss-Seidel sweep of the intra-option equations (3.4); return the greatest change of U.
 
     `policy[s, a, o]` and `termination[s, o]` may have one row. V is the mean under `mu`, or with
-    `greedy` the maximum where `mu` is positive; with `hold` it stays as it is.
+    `greedy` the maximum where `mu` is positive; with `hold` it stays as it is. Each state of
+    `order` gets its own greatest `change`.
     """
-    n_actions, n = policy.shape[1], q.shape[1]
-    changes = scratch
-    changes[:] = 0
+    n_actions, n, largest = policy.shape[1], q.shape[1], 0.0
     for s in order:
         pi, beta, new = policy[s % len(policy)], termination[s % len(termination)], q[s]
         new[:] = 0
@@ -202,13 +201,11 @@ def sweep_options(
                 if mu[s, o] > 0:
                     total = max(total, new[o]) if greedy else total + mu[s, o] * new[o]
             v[s] = total
-        arrival, ended = u[s], v[s]
+        arrival, ended, own = u[s], v[s], 0.0
         for o in range(n):
             value = new[o] + beta[o] * (ended - new[o]) - cost * beta[o]
-            changes[o], arrival[o] = max(changes[o], abs(value - arrival[o])), value
-    largest = 0.0
-    for o in range(n):
-        largest = max(largest, changes[o])
+            own, arrival[o] = max(own, abs(value - arrival[o])), value
+        change[s], largest = own, max(largest, own)
     return largest
 
 

@@ -17,6 +17,8 @@ from gym_options.planning.problem import Floats, as_mdp
 
 SMALL = 2000
 """Up to this many unknowns, even a dense factorisation is quick."""
+SPREAD = 1000
+"""Ten moves reach more states than this in a random graph, and far fewer on a plane."""
 LEAK = 1e-12
 """Where only its sum is known, a row can end the episode if it falls short of 1 by more."""
 REFINE, ELIMINATE = 1e3, 1e11
@@ -41,7 +43,7 @@ def mixes_fast(rows: csr_array, per_state: int = 1) -> bool:
     Such chains forget their start quickly, and their factorisations are dense.
     """
     n = rows.shape[1]
-    if n <= 1000:
+    if n <= SPREAD:
         return False
     for state in (n // 3, n // 2):
         reached = np.zeros(n, dtype=bool)
@@ -49,7 +51,7 @@ def mixes_fast(rows: csr_array, per_state: int = 1) -> bool:
         for _ in range(10):
             block = (np.flatnonzero(reached)[:, None] * per_state + np.arange(per_state)).ravel()
             reached[rows[block].indices] = True
-            if np.count_nonzero(reached) > 1000:
+            if np.count_nonzero(reached) > SPREAD:
                 return True
     return False
 

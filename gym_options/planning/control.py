@@ -117,6 +117,7 @@ def _control(
     if follow is not None:
         return _smdp_iteration(mdp, tables, allowed, tol, max_iterations, follow)
     solver = PairSweeps(mdp, tables, mdp.gamma, mdp.expected_reward, 0.0)
+    solver.u[:] = np.median(mdp.expected_reward) / (1 - mdp.gamma)  # Right far from any goal.
     iterations = solver.converge(allowed, True, tol, max_iterations)
     return _greedy(solver.q, allowed, iterations)
 

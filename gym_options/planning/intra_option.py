@@ -16,6 +16,7 @@ from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import TabularOptions
 from gym_options.planning import backups
+from gym_options.planning.backups import Indices
 from gym_options.planning.chains import Resolvent, not_converged
 from gym_options.planning.iteration import sweep_order
 from gym_options.planning.problem import Floats, mixing
@@ -103,14 +104,16 @@ class PairSweeps:
         self.policy = options.tables.policy.transpose(0, 2, 1).copy()
         self.termination = options.tables.termination
         self.q, self.u = np.zeros((2, mdp.n_states, len(options)))
-        self.v = np.zeros(mdp.n_states)
+        self.v, self.change = np.zeros((2, mdp.n_states))
         self.horizon = gamma / (1 - gamma)
 
-    def sweep(self, mu: Floats, greedy: bool = False, hold: bool = False) -> float:
-        """Sweep once. Unless V is held, the result bounds the error of Q and V."""
+    def sweep(
+        self, mu: Floats, greedy: bool = False, hold: bool = False, states: Indices | None = None
+    ) -> float:
+        """Sweep once. For all states and a free V, the result bounds the error of Q and V."""
         return self.horizon * backups.sweep_options(
-            self.rows, self.gamma, self.order, self.policy, self.termination, mu, greedy, hold,
-            self.cost, self.q, self.u, self.v, np.empty(self.q.shape[1]),
+            self.rows, self.gamma, self.order if states is None else states, self.policy,
+            self.termination, mu, greedy, hold, self.cost, self.q, self.u, self.v, self.change,
         )  # fmt: skip
 
     def settle(self, mu: Floats, tol: float) -> float:
@@ -156,11 +159,22 @@ class PairSweeps:
         beta, q, u = self.options.termination.copy(), np.empty(mu.shape[1]), self.u.reshape(-1)
         return lambda: backups.sweep_pairs(rows, self.gamma, beta, mu, self.cost, q, u)
 
+    def _sweep_moving(self, mu: Floats, greedy: bool, tol: float) -> None:
+        """Sweep only the states that still move by `tol`, for the work of up to 8 whole sweeps.
+
+        On a large map these are few: the others have converged, or are too far from any reward.
+        """
+        moving = self.order[self.horizon * self.change[self.order] > tol]
+        for _ in range(min(8 * len(self.order) // len(moving), 128)):
+            if self.sweep(mu, greedy, states=moving) <= tol:
+                break
+
     def converge(self, mu: Floats, greedy: bool, tol: float, max_iterations: int) -> int:
-        """Sweep until the error is within `tol`; return the number of sweeps."""
+        """Sweep until the error is within `tol`; return the number of sweeps of all states."""
         for iteration in range(1, max_iterations + 1):
             if (error := self.sweep(mu, greedy)) <= tol:
                 return iteration
-            if iteration % 256 == 0 and error < 1e-15 * self.horizon * np.abs(self.v).max():
+            self._sweep_moving(mu, greedy, tol / 2)
+            if iteration % 32 == 0 and error < 1e-15 * self.horizon * np.abs(self.v).max():
                 break  # Rounding errors are all that is left.
         raise not_converged("the intra-option iteration", error, tol)

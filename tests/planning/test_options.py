@@ -217,3 +217,14 @@ def test_planned_options_keep_the_envs_first_state_and_action():
     learned = planning.gradient_ascent(mdp, 2, steps=1)
     for options in learned, planning.interrupted(mdp, learned, learned.mu):
         assert options[0].policy(6) in (-1, 0) and options.sizes["first_state"] == 5
+
+
+@pytest.mark.parametrize("step_reward", [0, -1])
+def test_sweeping_only_the_states_that_move_keeps_the_tolerance(step_reward):
+    env = gym.make(
+        "GridWorld-v0", layout=generators.maze(41), slip_prob=0.2, step_reward=step_reward
+    )
+    mdp, options = FiniteMDP.from_env(env), random_options(env, 2, (0.5, 0.1))
+    solved, exact = planning.solve(mdp, options), planning.policy_iteration(mdp, options, 1e-10)
+    np.testing.assert_allclose(solved.q, exact.q, atol=1e-8, rtol=0)
+    assert solved.iterations < 200  # Whole sweeps alone take over 1000.
