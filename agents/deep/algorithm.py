@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from gym_options._files import find_saved, read_header, replacing
-from gym_options.agents.deep import migration, normalization
+from gym_options.agents.deep import foreign_code, migration, normalization
 from gym_options.agents.deep.settings import Settings, setting_names
 from gym_options.agents.deep.spaces import as_batch, check_observation_space
 from gym_options.envs.vec_env import VecEnvAdapter
@@ -112,6 +112,10 @@ class DeepAlgorithm(Settings, BaseAlgorithm):
         parts = normalization.standardisations(self._vec_normalize_env)
         return normalization.standardised(observations, parts)
 
+    def _setup_learn(self, *arguments: Any, **named: Any) -> Any:
+        foreign_code.check_schedules(vars(self))
+        return super()._setup_learn(*arguments, **named)
+
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_is_set_up"]
 
@@ -181,6 +185,8 @@ class DeepAlgorithm(Settings, BaseAlgorithm):
         header = read_header(path := find_saved(path), cls.__name__, FORMAT_VERSION)
         if header["format"] == 1:
             path = migration.from_format_1(path)
+        custom_objects = dict(custom_objects or {})
+        custom_objects |= foreign_code.stand_ins(path, settings, replaced=custom_objects)
         env = maybe_make_env(env, verbose=0) if isinstance(env, str) else env
         model = super().load(path, env, device, custom_objects, print_system_info, force_reset)
         model._is_set_up = False
