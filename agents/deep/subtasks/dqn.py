@@ -28,7 +28,7 @@ from gym_options.agents.deep.off_policy import Replaying
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.settings import CHECKS, optional
 from gym_options.agents.deep.spaces import as_batch, parts_of
-from gym_options.agents.deep.subtasks import losses
+from gym_options.agents.deep.subtasks import losses, targets
 from gym_options.agents.deep.subtasks.calls import checked_subtasks, differ
 from gym_options.agents.deep.subtasks.losses import Batch
 from gym_options.agents.deep.subtasks.network import Heads
@@ -361,56 +361,16 @@ class SubtaskDQN(Replaying, CallAndReturn):
 
     def _loss(self, runs: Runs) -> dict[str, Tensor]:
         heads = self.policy.network(runs.states, represent=self._options_learn)
-        return self.loss_terms(heads, self._batch(runs, heads))
-
-    @torch.no_grad()
-    def _batch(self, runs: Runs, heads: Heads) -> Batch:
-        """Fix the targets. Each value is the lesser of the network's and of its average's."""
-        policy, n, scale = self.policy, len(runs.real), self.policy.network.value_scale
-        slow = policy.averaged(runs.states, represent=False)
-        q = policy.network.capped(heads.q.minimum(slow.q), slow.subtask_q)
-        subtask_q = heads.subtask_q.minimum(slow.subtask_q)
-        status = runs.status if len(policy.calls) else losses.discovered_status(subtask_q.amax(2))
-        subtask_target = subtask_q[:n, :, 0]
-        if self._options_learn:
-            usual = 0.95 if len(policy.calls) else 0.9
-            subtask_target = losses.subtask_targets(
-                runs,
-                widened=subtask_q,
-                rewards=self._subtask_rewards(runs, heads.f),
-                done=status.done,
-                gamma=usual if self.subtask_gamma is None else self.subtask_gamma,
-                trace=self.trace_decay,
-            )
-        beta, allowed = losses.with_actions(
-            status, termination=self.termination, n_actions=subtask_q.shape[2]
-        )
-        agrees = losses.agreement(runs, slow.subtask_q)
-        errors = agrees * losses.controller_errors(
-            runs.steps,
-            widened=(values := scale(q)),
-            beta=beta,
-            allowed=allowed,
-            agrees=agrees,
+        usual = 0.95 if len(self.policy.calls) else 0.9
+        batch, self._followed = targets.fixed_for(
+            self.policy,
+            runs,
+            heads,
+            options_learn=self._options_learn,
+            subtask_gamma=usual if self.subtask_gamma is None else self.subtask_gamma,
             trace=self.trace_decay,
         )
-        taken = of_option(errors, policy.n_subtasks + runs.steps.action)
-        value, _ = losses.best_choice(values[:n], allowed[:n])
-        self._followed = {"targets": value[:, 0] + taken, "errors": taken}
-        # The scale follows after the step, so it knows nothing yet of the very first reward.
-        unit = scale.scale.maximum(taken.square().mean().sqrt())
-        return Batch(runs, subtask_target, target=q[:n] + errors / unit, agrees=agrees)
-
-    def _subtask_rewards(self, runs: Runs, f: Tensor) -> Tensor:
-        """Return `[t, o]`. A given subtask's are divided by the largest that it has paid."""
-        policy, n = self.policy, len(runs.real)
-        if policy.laplacian is None:
-            sizes = policy.reward_sizes
-            sizes.copy_(sizes.maximum(runs.subtask_rewards.abs().amax(0)))
-            return runs.subtask_rewards / sizes.where(sizes > 0, 1)
-        next_f = f[runs.steps.next_row].where(runs.real.unsqueeze(1) > 0, f[:n])
-        policy.laplacian.follow(f[:n], next_f=next_f, later_f=f[runs.later_row])
-        return policy.laplacian.rewards(f[:n], next_f=next_f, n_options=policy.n_subtasks)
+        return self.loss_terms(heads, batch)
 
     @torch.no_grad()
     def train(self, rollout: Rollout) -> None:
@@ -483,16 +443,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
             The new agent. This one is not changed.
         """
         new: Self = sibling(self, env, settings)
-        learned = {
-            name: value
-            for name, value in self.policy.state_dict().items()
-            if not name.startswith(("network.", "averaged."))
-        }
-        new.policy.load_state_dict(learned, strict=False)
-        for network in new.policy.network, new.policy.averaged:
-            sources = self.policy.averaged.option_modules()
-            for theirs, ours in zip(sources, network.option_modules(), strict=True):
-                ours.load_state_dict(theirs.state_dict())
+        new.policy.take_options(self.policy)
         new.times_achieved = self.times_achieved.copy()
         return new.freeze_options(frozen)
 

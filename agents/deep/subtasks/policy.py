@@ -187,6 +187,19 @@ class SubtaskPolicy(BasePolicy):
         torch._foreach_lerp_(averages, parameters, tau)
         torch._foreach_copy_(copies, buffers)
 
+    def take_options(self, other: SubtaskPolicy) -> None:
+        """Copy another policy's options as they act, and leave the controller as it is."""
+        learned = {
+            name: value
+            for name, value in other.state_dict().items()
+            if not name.startswith(("network.", "averaged."))
+        }
+        self.load_state_dict(learned, strict=False)
+        for network in self.network, self.averaged:
+            sources = other.averaged.option_modules()
+            for theirs, ours in zip(sources, network.option_modules(), strict=True):
+                ours.load_state_dict(theirs.state_dict())
+
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
         check_observations(observation, self.observation_space)
         return super().obs_to_tensor(observation)
