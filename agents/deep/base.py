@@ -24,7 +24,7 @@ from gym_options.agents.deep.learned_options import LearnedOptions
 from gym_options.agents.deep.losses import Batch
 from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
-from gym_options.agents.deep.tables import States, heads_at
+from gym_options.agents.deep.tables import heads_at, states_of
 from gym_options.agents.deep.transfer import transferred
 from gym_options.agents.deep.updates import CompiledUpdater, Updater, can_compile
 from gym_options.agents.inspection import Inspection
@@ -255,7 +255,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         kind, optimizer = CompiledUpdater if self.compile else Updater, self.policy.optimizer
         if type(self._updater) is not kind or self._updater.optimizer is not optimizer:
             self._updater = kind(self._loss, optimizer)
-        self._states = States.of(self.policy.network)
+        self._states = states_of(self.policy.network)
         with self._updater.steps(max_grad_norm=self.max_grad_norm, alike=alike):
             for minibatch in minibatches:
                 if not self.policy.training:

@@ -7,7 +7,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from gym_options.agents import OptionCritic
-from gym_options.agents.deep.tables import States
+from gym_options.agents.deep.tables import states_of
 
 HALL = {"layout": ["....."], "landmarks": [(0, 0), (0, 4)], "max_episode_steps": 20}
 
@@ -21,7 +21,7 @@ def errands(**settings):
 def test_a_table_learns_what_the_network_does(settings):
     by_table, by_step, rows = errands(**settings), errands(**settings), []
     by_step.policy.network.actor.register_forward_hook(lambda _, x, y: rows.append(len(y)))
-    assert States.of(by_table.policy.network).n == 10
+    assert states_of(by_table.policy.network).n == 10
     ours, theirs = (x.learn(300).policy.parameters_to_vector() for x in (by_table, by_step))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
     assert {4, 64} <= set(rows)  # A hook sees every step and every minibatch.
@@ -29,7 +29,7 @@ def test_a_table_learns_what_the_network_does(settings):
 
 def test_layers_that_mix_or_disturb_rows_get_no_table():
     model = errands(policy_kwargs={"activation_fn": torch.nn.Dropout})
-    assert States.of(model.policy.network) is None
+    assert states_of(model.policy.network) is None
 
 
 def test_a_change_within_a_rollout_takes_effect_at_once():
