@@ -2,102 +2,38 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from gym_options import __version__
+from gym_options._cli_arguments import (
+    CHECKPOINTS,
+    COUNT,
+    ENV_SET,
+    FILE,
+    KEEP_MODELS,
+    N_ENVS,
+    OPTIONS,
+    PARALLEL,
+    PLAYING,
+    RUNS,
+    SEED,
+    SERIES,
+    SET,
+    STAT,
+    WRAPPER,
+    pair_option,
+)
 from gym_options._files import find_saved, new_file, replacing, reserved_folder
 from gym_options.experiments import model_files, training
-from gym_options.experiments.catalog import OPTION_SETS
 from gym_options.experiments.papers import EXPERIMENTS
-
-
-def _pairs(context: Any, parameter: Any, pairs: Sequence[str]) -> dict[str, Any]:
-    """Read NAME=VALUE. A value is a Python literal, or else text."""
-    settings = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise click.BadParameter(f"{pair!r} must have the form NAME=VALUE")
-        try:
-            settings[name] = ast.literal_eval(
-                text.capitalize() if text in ("true", "false", "none") else text
-            )
-        except (ValueError, SyntaxError):
-            settings[name] = text
-    return settings
-
-
-def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def apply(command: Any) -> Any:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
-
-def _pair_option(flag: str, name: str, text: str) -> Any:
-    return click.option(
-        flag, name, multiple=True, callback=_pairs, metavar="NAME=VALUE", help=f"{text} Repeatable."
-    )
-
-
-COUNT, FILE = click.IntRange(min=1), click.Path(dir_okay=False, path_type=Path)
-STAT, STAT_HELP = (
-    click.Choice(["mean", "iqm"]),
-    "Over the runs: the mean, or the interquartile mean.",
-)
-SEED = click.option("--seed", default=0, type=click.IntRange(0, 2**32 - 1), help="Fixes the run.")
-SET = _pair_option(
-    "--set", "settings", "A setting of the agent, such as n_options=8 or preset=thesis."
-)
-ENV_SET = _pair_option("--env-set", "env_settings", "A setting of the env, such as slip_prob=0.1.")
-WRAPPER = click.option(
-    "--wrapper",
-    "wrappers",
-    multiple=True,
-    metavar="NAME",
-    help="Wrap the env: module:Name, or one of Gymnasium's, such as 'FrameStackObservation(4)'. "
-    "Repeatable, innermost first.",
-)
-OPTIONS = click.option(
-    "--options", help=f"{', '.join(OPTION_SETS)} or module:function; join sets with +."
-)
-RUNS = functools.partial(click.option, "--runs", "--seeds", "runs", type=COUNT)
-N_ENVS = functools.partial(
-    click.option, "--n-envs", type=COUNT, help="Copies of the env, for the deep agents."
-)
-PARALLEL = _options(
-    click.option("--jobs", "n_jobs", default=-1, help="Worker processes; -1 is one for each core."),
-    click.option("--backend", help="A joblib backend, or ray."),
-)
-PLAYING = _options(
-    click.argument("model", type=FILE),
-    click.option(
-        "--env", help="A Gymnasium id or a map file.  [default: the one it was trained on]"
-    ),
-    ENV_SET,
-    WRAPPER,
-    click.option("--deterministic", is_flag=True, help="Take the likeliest choices."),
-    click.option("--max-steps", type=COUNT, help="Cut episodes at this many steps."),
-    SEED,
-)
-CHECKPOINTS = click.option(
-    "--checkpoint-seconds",
-    default=training.CHECKPOINT_SECONDS,
-    type=click.FloatRange(min=0, min_open=True),
-    help="Wall time between saves.",
-)
 
 
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
@@ -131,12 +67,6 @@ def _recipe(
     if env is None and recipe.env is None:
         raise ValueError(f"{path} does not name its env; pass --env")
     return recipe.on(env, env_settings, wrappers)
-
-
-def _new_figure(size: tuple[float, float] | None = None) -> Any:
-    from matplotlib.figure import Figure
-
-    return Figure(size, layout="constrained")
 
 
 def _was_given(name: str) -> bool:
@@ -219,10 +149,12 @@ def evaluate(
 
     agent, made = _recipe(path := find_saved(model), env, env_settings, wrappers).load(path)
     if figure is not None:
+        from matplotlib.figure import Figure
+
         from gym_options import plots
 
         with new_file(figure), replacing(figure) as scratch:
-            plots.options(agent, made, _new_figure()).savefig(scratch)
+            plots.options(agent, made, Figure()).savefig(scratch)
     click.echo(str(score(agent, made, **how)).replace("at max_steps", "at --max-steps"))
 
 
@@ -272,29 +204,14 @@ def play(env: str, options: str | None, env_settings: Any, wrappers: Any, seed: 
 
 
 def _report(result: Any, out: Path, env: str, series: str, stat: str) -> None:
-    """Write a sweep's figure, curves and tables, and print the table."""
-    from gym_options import plots
+    """Write a sweep's files and print its table. A failed run fails the command."""
+    from gym_options.experiments.report import write_report
 
     for agent, seed, trace in result.failures[:1]:
         click.echo(f"{agent} failed with seed {seed}:\n{trace}", err=True)
     if result.names:
-        result.to_csv(out / "curves.csv", series, stat=stat)
-        prefix = "eval_" * ("eval_steps" in result.names)
-        both = [prefix + name for name in dict.fromkeys([series, "returns", "lengths"])]
-        series = both[0]
-        result.to_csv(out / "curves_by_step.csv", series, x="steps", stat=stat)
-        figure, runs = _new_figure((6.4, 4)), max(map(len, result.runs.values()))
-        ax = plots.learning_curves(result, figure.subplots(), series=series, stat=stat)
-        seeds = "one seed" if runs == 1 else f"{runs} seeds, 95% intervals"
-        ax.set_title(f"{Path(env).name}: {seeds}", parse_math=False)
-        for name in "figure.png", "figure.pdf":
-            with replacing(out / name) as scratch:
-                figure.savefig(scratch, dpi=150)
-        table = functools.partial(result.table, stat=stat, series=both)
-        for name, format in ("table.md", "markdown"), ("table.tex", "latex"):
-            with replacing(out / name) as scratch:
-                scratch.write_text(table(format) + "\n", encoding="utf-8")
-        click.echo(f"{table('text')}\nThe results are in {out}.")
+        table = write_report(result, out, title=Path(env).name, series=series, stat=stat)
+        click.echo(f"{table}\nThe results are in {out}.")
     if result.failures:
         sys.exit(1)
 
@@ -308,13 +225,11 @@ def _report(result: Any, out: Path, env: str, series: str, stat: str) -> None:
     type=click.Path(path_type=Path),
     help="The same command resumes here.  [default: results/compare-ENV]",
 )
-@_pair_option("--set", "settings", "A setting of OptionCritic, such as n_options=8.")
+@pair_option("--set", "settings", "A setting of OptionCritic, such as n_options=8.")
 @OPTIONS
-@click.option(
-    "--series", default="returns", type=click.Choice(["returns", "lengths"]), help="What is drawn."
-)
-@click.option("--keep-models", is_flag=True, help="Save each trained agent under --out.")
-@click.option("--stat", default="iqm", type=STAT, help=STAT_HELP)
+@SERIES
+@KEEP_MODELS
+@STAT(default="iqm")
 @ENV_SET
 @WRAPPER
 @N_ENVS(default=16)
@@ -362,16 +277,11 @@ def _print(table: Sequence[Sequence[Any]]) -> None:
     type=click.Path(path_type=Path),
     help="The same command resumes here.",
 )
-@click.option(
-    "--series",
-    default="returns",
-    type=click.Choice(["returns", "lengths"]),
-    help="What the curves show.",
-)
-@_pair_option("--set", "settings", "A setting; a [list] is swept, and AGENT.NAME is for one agent.")
+@SERIES
+@pair_option("--set", "settings", "A setting; a [list] is swept, and AGENT.NAME is for one agent.")
 @click.option("--eval-every", type=COUNT, help="Steps between evaluations, which are then shown.")
-@click.option("--keep-models", is_flag=True, help="Save each trained agent under --out.")
-@click.option("--stat", default="mean", type=STAT, help=STAT_HELP)
+@KEEP_MODELS
+@STAT(default="mean")
 @ENV_SET
 @WRAPPER
 @N_ENVS()
