@@ -14,6 +14,7 @@ from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.experiments import score
 from gym_options.experiments.atari import AGENTS, make_atari
+from gym_options.experiments.comparison import ppo_settings
 
 SEEDS = range(5)
 
@@ -69,8 +70,7 @@ def warm_up():
 def like_ours(env, seed, **more):
     """Stock PPO with `OptionCritic`'s default settings for this env."""
     ours = OptionCritic("MlpPolicy", env, seed=seed)
-    names = "learning_rate", "n_steps", "batch_size", "n_epochs", "gae_lambda", "ent_coef"
-    settings = {name: getattr(ours, name) for name in names}
+    settings = ppo_settings(ours)
     if isinstance(ours.action_space, gym.spaces.Box):
         settings["policy_kwargs"] = {"log_std_init": ours.policy.network.log_std[0, 0].item()}
     return PPO("MlpPolicy", env, seed=seed, **settings, **more)

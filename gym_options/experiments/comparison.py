@@ -20,6 +20,11 @@ AS_IN_PPO = (
 OF_SEVERAL_OPTIONS = "option_inputs", "consistency_coef"
 
 
+def ppo_settings(ours: Any) -> dict[str, Any]:
+    """Return those of an `OptionCritic`'s settings that stock PPO has too."""
+    return {name: getattr(ours, name) for name in AS_IN_PPO}
+
+
 def matched_ppo(env: Any, seed: int, **settings: Any) -> Any:
     """Make stock PPO with the settings of that `OptionCritic`, and with SB3's own normalisation."""
     from stable_baselines3 import PPO
@@ -30,7 +35,7 @@ def matched_ppo(env: Any, seed: int, **settings: Any) -> Any:
     from gym_options.agents.deep.spaces import parts_of
 
     ours = make_agent(agent_class("OptionCritic"), env, seed, settings)
-    parts, shared = parts_of(ours.observation_space), {x: getattr(ours, x) for x in AS_IN_PPO}
+    parts, shared = parts_of(ours.observation_space), ppo_settings(ours)
     boxes = [k for k, x in parts.items() if isinstance(x, gym.spaces.Box) and not fits_dqn_trunk(x)]
     if boxes and is_image_space(parts[boxes[0]]):
         shared["policy_kwargs"] = {"normalize_images": False}

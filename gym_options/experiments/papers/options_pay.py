@@ -183,6 +183,5 @@ def _draw(study: Study, results: dict[str, SweepResult]) -> None:
     )
     axes["route"].spines[["top", "right"]].set_visible(False)
     axes["route"].legend(frameon=False)
-    for ax in axes.values():
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes["route"].xaxis.set_major_formatter(EngFormatter(sep=""))
     write_curves(study.folder / "curves.csv", everything, "stage")

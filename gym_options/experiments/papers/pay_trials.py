@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_options.agents import A2OC, OptionCritic
 from gym_options.envs.vec_env import VecEnvAdapter
+from gym_options.experiments.comparison import ppo_settings
 from gym_options.experiments.errands import ROUTE, roles
 from gym_options.experiments.scoring import score
 
@@ -123,8 +124,7 @@ def make_model(task: Task, agent: str, seed: int) -> Any:
 
 def _stock_like(ours: OptionCritic, agent: str, policy: str, **shared: Any) -> Any:
     """Make a stock agent with our tuned settings, and with SB3's own normalisation."""
-    names = "learning_rate", "n_steps", "batch_size", "n_epochs", "gae_lambda", "ent_coef"
-    settings = {name: getattr(ours, name) for name in names} | shared
+    settings = ppo_settings(ours) | shared
     assert isinstance(ours.env, VecEnvAdapter)
     env = VecNormalize(ours.env, norm_obs=isinstance(ours.observation_space, gym.spaces.Box))
     if agent == "PPO":
