@@ -15,7 +15,7 @@ from gym_options import _checks as check
 from gym_options._purity import Fixed
 
 if TYPE_CHECKING:
-    from gym_options.options import MarkovOptions
+    from gym_options._markov import MarkovOptions
 
 
 class NotTabularError(ValueError):
@@ -32,7 +32,7 @@ class _Always(Fixed):
         return self.probability
 
 
-class _ModelPolicy:
+class ModelPolicy:
     """A model's `predict` on raw observations, with its state carried from step to step."""
 
     def __init__(self, model: Any, deterministic: bool) -> None:
@@ -127,7 +127,7 @@ class Option:
         if not callable(getattr(model, "predict", None)):
             raise ValueError(f"model must have SB3's predict, got {model!r}")
         until = until if callable(until) else check.number("until, as a probability,", until, 0, 1)
-        policy = _ModelPolicy(model, deterministic)
+        policy = ModelPolicy(model, deterministic)
         return cls(
             policy, until, on_start=policy.restart if policy.has_memory() else None, **fields
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from gym_options._env_code import defined_in, leaves_observations, wrappers_of
+from gym_options._markov import columns_of, side_by_side
+from gym_options._option import ModelPolicy
 from gym_options._running import label, names_of
 from gym_options.agents.inspection import Inspection
 from gym_options.envs.errands import Errands
@@ -169,6 +172,9 @@ def _called(option: Option, observation: Any, n_actions: int) -> tuple[Any, floa
         np.zeros(n_actions),
         option.initiation is None or option.initiation(observation),
     )
+    if isinstance(option.policy, ModelPolicy):  # Its first action, by a copy with no memory yet.
+        fresh = ModelPolicy(option.policy.model, deterministic=True)
+        option = dataclasses.replace(option, policy=fresh, on_start=None)
     if option.on_start is not None:  # A call would disturb its memory, and tell nothing.
         return policy, np.nan, starts
     beta = float(option.termination(observation))
@@ -184,19 +190,15 @@ def _called(option: Option, observation: Any, n_actions: int) -> tuple[Any, floa
 def _tables(
     options: Sequence[Option], places: _Places, states: Any, seen: list[Any], n_actions: int
 ) -> Tables:
-    sources = {id(x.origin[0]): x.origin[0] for x in options if x.origin}
-    known = {key: source.tables_at(seen) for key, source in sources.items()}
-    columns = []
-    for option in options:
-        if option.origin:
-            columns.append([x[:, option.origin[1]] for x in known[id(option.origin[0])]])
-            continue
+    def called(option: Option) -> Tables:
         rows = []
         for state, observation in zip(states, seen, strict=True):
             with places.at(state):
                 rows.append(_called(option, observation, n_actions))
-        columns.append([np.array(x) for x in zip(*rows, strict=True)])
-    return Tables._make(np.stack(x, axis=1) for x in zip(*columns, strict=True))
+        return Tables._make(np.array(x)[:, None] for x in zip(*rows, strict=True))
+
+    known = columns_of(options, lambda source: source.tables_at(seen))
+    return side_by_side([known.get(o) or called(option) for o, option in enumerate(options)])
 
 
 def _given_options(model: Any, wrapper: Any) -> tuple[Any, Callable[[Any], Any]]:
@@ -223,7 +225,7 @@ def option_maps(model: Any, env: gym.Env[Any, Any], task: int = 0) -> OptionMaps
     options, cut = _given_options(model, wrapper)
     n_actions = gym.spaces.flatdim((env if wrapper is None else wrapper.env).action_space)
     size = max(min(CHUNK_BYTES // gym.spaces.flatdim(_widest(space)), 4800) // 12, 1) * 12
-    chunks = []
+    chunks, are_actions = [], True
     for first in range(0, len(places.states), size):
         states, seen = places.states[first : first + size], None
         if not isinstance(model, Sequence):
@@ -237,19 +239,25 @@ def option_maps(model: Any, env: gym.Env[Any, Any], task: int = 0) -> OptionMaps
             singles = [cut(places.seen(state, by=wrapper)) for state in states]
             policy, beta, starts = _tables(options, places, states, singles, n_actions)
         assert policy is not None and beta is not None
+        are_actions &= _are_actions(policy, beta)
         arrows = _arrows(places, policy, places.actions(policy.shape[2], by=wrapper))
         arrows = arrows * (_by_cell(places, starts | (beta < 1)) > 0)[..., None]
         parts: Any = [beta, starts] if seen is None else [beta, seen.mu, seen.value]
         chunks.append([arrows.astype(np.float32), *(_by_cell(places, x) for x in parts)])
     joined = [np.concatenate(part) for part in zip(*chunks, strict=True)]
     names = names_of(model) if options is None else [option.name for option in options]
-    assert policy is not None
-    if not any(names) and np.all(beta == 1) and np.array_equal(policy[0], np.eye(n_actions)):
-        names = [f"action {a}" for a in range(n_actions)]  # Those of a flat agent.
+    if are_actions and not any(names):
+        names = [f"action {a}" for a in range(n_actions)]
     labels = [label(o, names) for o in range(joined[0].shape[1])]
     for o, option in enumerate(options or ()):
         labels[o] += f" (at most {option.max_steps} steps)" * (option.max_steps is not None)
     return OptionMaps(labels, *joined)
+
+
+def _are_actions(policy: NDArray[Any], beta: NDArray[Any]) -> bool:
+    """Whether option a takes action a and then ends, everywhere, as a flat agent's choices do."""
+    _, n_options, n_actions = policy.shape
+    return n_options == n_actions and bool((policy == np.eye(n_actions)).all() & (beta == 1).all())
 
 
 def _widest(space: gym.Space[Any]) -> gym.Space[Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
+from gym_options._markov import sources_of
 from gym_options.options import Option, RandomPolicy, TabularOptions, as_list
 
 MAX_NESTING = 100
@@ -66,7 +67,7 @@ class Executor:
             )
             options.check_fits(n_states, int(check.discrete("action", actions).n))
         self.options, self.action_space = as_list(options), actions
-        for source in {id(x.origin[0]): x.origin[0] for x in self.options if x.origin}.values():
+        for source in sources_of(self.options):
             source.check_observations(observations)
         self.initiations = Initiations(self.options)
         self.random = random.Random()

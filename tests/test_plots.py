@@ -162,3 +162,20 @@ def test_options_under_a_stock_algorithm_and_where_there_is_no_floor():
     assert [policy.get_title() for policy, _, _ in panels(model, env, which=[2])] == ["option 2"]
     with pytest.raises(ValueError, match="must be a grid"):
         plots.options(model, gym.make("CartPole-v1"))
+
+
+def test_an_option_from_a_model_with_memory_shows_its_first_moves_and_keeps_its_memory():
+    env = gym.make("GridWorld-v0", layout="S...G")
+    option = Option.from_model(agents.TabularOptionCritic(env, seed=0).learn(5000), until=0.25)
+    option.policy(0)
+    memory = option.policy.state
+    top, middle, _ = plots.options([option], env, Figure()).axes
+    assert top.collections[0].U.tolist() == pytest.approx([0.85] * 4)
+    assert (middle.images[0].get_array() == 0.25).all()
+    assert option.policy.state is memory
+
+
+def test_an_option_is_drawn_where_it_passes_a_landmark():
+    env = gym.make("Errands-v0")
+    top = plots.options([Option(lambda observation: 3)], env, Figure()).axes[0]
+    assert len(top.collections[0].U) == len(env.unwrapped.layout.cells)

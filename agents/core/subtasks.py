@@ -12,11 +12,12 @@ from gym_options import _checks as check
 from gym_options._sparse import LocalTables
 from gym_options._states import States
 from gym_options._subtask import Subtask, regions
+from gym_options._tabular import from_local
 from gym_options.agents.core.drivers import start_of
 from gym_options.agents.core.given_options import Tabulation, unwrapped
 from gym_options.agents.core.inputs import Inputs
 from gym_options.agents.option_inputs import OptionInputs
-from gym_options.options import MarkovOptions, Option, SparseOptions, TabularOptions, from_local
+from gym_options.options import MarkovOptions, Option, SparseOptions, TabularOptions
 
 
 class Repertoire:

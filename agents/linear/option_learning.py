@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gym_options._encoding import Floats
+from gym_options._markov import Member
 from gym_options._purity import Reads
 from gym_options.agents.core.arrays import Arrays
 from gym_options.agents.core.drivers import start_of
@@ -19,7 +20,7 @@ from gym_options.agents.core.settings import features_setting, flag, setting
 from gym_options.agents.linear.two_feature_maps import side_by_side
 from gym_options.agents.option_inputs import OptionInputs
 from gym_options.agents.rules.option_weights import OptionWeights
-from gym_options.options import MarkovOptions, Member, Option, Tables
+from gym_options.options import MarkovOptions, Option, Tables
 
 
 class _LinearOptions(MarkovOptions):

@@ -16,6 +16,7 @@ from gym_options._encoding import Floats
 from gym_options._sparse import LocalTables, Packing, pack
 from gym_options._states import States
 from gym_options._subtask import Subtask, evaluate
+from gym_options._tabular import from_local
 from gym_options.agents.core import dyna_memory
 from gym_options.agents.core.acting import OptionAgent
 from gym_options.agents.core.drivers import Learner, start_of
@@ -28,7 +29,7 @@ from gym_options.agents.rules.dyna import rule
 from gym_options.agents.rules.dyna.options import Subtasks
 from gym_options.agents.rules.dyna.values import Values
 from gym_options.agents.rules.execution import OptionTables
-from gym_options.options import MarkovOptions, Models, Option, from_local
+from gym_options.options import MarkovOptions, Models, Option
 
 PERIOD, REWARD_PERIOD = 4096, 256
 """After so many steps, Python makes room for new outcomes, and asks for the subtasks' rewards."""

@@ -13,10 +13,11 @@ from scipy.sparse.linalg import spsolve
 
 from gym_options import _checks as check
 from gym_options._sparse import LocalTables
+from gym_options._tabular import from_local
 from gym_options._tabulation import sizes_of
 from gym_options.discovery.graphs import climbing, smoothest, undirected
 from gym_options.mdp import FiniteMDP
-from gym_options.options import TabularOptions, from_local
+from gym_options.options import TabularOptions
 from gym_options.planning.counted import Step, counted_mdp
 from gym_options.planning.problem import state_graph
 from gym_options.planning.subtasks import plan_option, reaching

@@ -13,9 +13,10 @@ from scipy.sparse import csr_array
 from gym_options import _checks as check
 from gym_options._sparse import Ints, LocalTables
 from gym_options._subtask import Subtask, evaluate, regions
+from gym_options._tabular import from_local
 from gym_options._tabulation import Tabulator, sizes_of
 from gym_options.mdp import FiniteMDP
-from gym_options.options import TabularOptions, from_local
+from gym_options.options import TabularOptions
 from gym_options.planning.chains import steps_to
 from gym_options.planning.control import solve
 from gym_options.planning.iteration import MAX_SWEEPS, iterate

@@ -93,14 +93,14 @@ def draw_cells(env: Any, values: Any, ax: Axes, *, label: str | None, **style: A
 
 
 def draw_arrows(env: Any, ax: Axes, arrows: NDArray[Any], colour: str) -> None:
-    """Draw `arrows[cell, (down, right)]`, except on the goals and the landmarks."""
+    """Draw `arrows[cell, (down, right)]`, except on the goals. Landmarks lie under them."""
     base, (down, right), shown = env.unwrapped, arrows.T, np.hypot(*arrows.T) > 0.01
     if isinstance(base, ColoredRooms):
         cells, offset, down = np.argwhere(np.ones_like(base.plan.goal)), 0.5, -down
         shown &= ~base.plan.goal.ravel()
     else:
         cells, offset = base.layout.cells[:, ::-1], 0.0
-        shown[list(_marked(base))] = False
+        shown[list(base.goal_states if isinstance(base, GridWorld) else ())] = False
     stride = cells.max() // MAX_ARROWS + 1
     shown &= (cells % stride == stride // 2).all(axis=1)
     units: dict[str, Any] = dict.fromkeys(["angles", "scale_units", "units"], "xy")
@@ -114,6 +114,7 @@ def draw_arrows(env: Any, ax: Axes, arrows: NDArray[Any], colour: str) -> None:
         pivot="middle",
         headlength=3,
         headaxislength=2.8,
+        zorder=5.5,
         **units,
     )
 
