@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install setup demo lint docs test test-bounds test-oldest peers benchmarks
+.PHONY: install setup demo lint docs test test-bounds peers benchmarks
 
 PIP := -m pip install --quiet --constraint
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
@@ -40,21 +40,12 @@ test: lint docs
 test-bounds: setup
 	NUMBA_BOUNDSCHECK=1 $(BIN)/python $(PYTEST)
 
-# The suite on the oldest versions that pyproject.toml allows. It needs Python 3.11 or 3.12.
-test-oldest: .venv-oldest/.installed
-	.venv-oldest/bin/python $(PYTEST)
-
-.venv-oldest/.installed: pyproject.toml constraints-oldest.txt
-	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python $(PIP) constraints-oldest.txt --editable ".[dev]"
-	touch $@
-
 # sbx and rejax need other versions of the dependencies. The rest lets them import our envs.
 peers: .venv-peers/.installed
 
 .venv-peers/.installed:
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet torch==2.13.0 sbx-rl==0.28.0 rejax==0.1.3 \
+	.venv-peers/bin/python -m pip install --quiet torch==2.16.0 sbx-rl==0.28.0 rejax==0.1.3 \
 		numba==0.68.1 platformdirs lazy-loader
 	.venv-peers/bin/python -m pip install --quiet --no-deps gymnax==0.0.9  # The API that rejax calls.
 	touch $@

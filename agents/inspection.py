@@ -1,7 +1,5 @@
 """What `inspect` returns, for every option agent."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

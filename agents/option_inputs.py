@@ -1,7 +1,5 @@
 """The part of an observation that the options see."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Named settings for an agent class."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Self
 
 from gym_options import _checks as check

@@ -1,7 +1,5 @@
 """What every benchmark uses: registration, side-by-side timing and peak memory."""
 
-from __future__ import annotations
-
 import math
 import resource
 import subprocess
@@ -20,7 +18,7 @@ class Row(NamedTuple):
     met: bool | None = None
 
 
-Benchmark = Callable[[], Iterable[Row]]
+type Benchmark = Callable[[], Iterable[Row]]
 BENCHMARKS: dict[str, Benchmark] = {}
 
 clock = time.process_time

@@ -1,7 +1,5 @@
 """The layouts of `P` and `r` that `FiniteMDP.from_arrays` reads."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,18 +1,15 @@
 """Argument checks. Each returns the clean value or raises a ValueError that names the argument."""
 
-from __future__ import annotations
-
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
-
-T = TypeVar("T")
 
 MAX_DENSE_BYTES = 2 * 2**30
 SUM_TOLERANCE = 1e-6
@@ -35,9 +32,14 @@ def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf
     return float(value)
 
 
+def signature_of(function: Any) -> inspect.Signature:
+    """Read a user's signature, whose annotations may name what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.STRING)
+
+
 def takes(name: str, function: Any, *parameters: str) -> None:
     """Refuse a function that cannot be called with these positional arguments."""
-    signature = inspect.signature(getattr(function, "py_func", function))
+    signature = signature_of(getattr(function, "py_func", function))
     try:
         signature.bind(*parameters)
     except TypeError:
@@ -51,7 +53,7 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
-def choice(name: str, value: T, allowed: Collection[Any]) -> T:
+def choice[T](name: str, value: T, allowed: Collection[Any]) -> T:
     """Check for one of a few allowed values."""
     if value not in list(allowed):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, got {value!r}")

@@ -1,7 +1,5 @@
 """The choices that all agents share: ε-greedy, and when a deterministic option ends."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

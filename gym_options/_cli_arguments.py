@@ -1,7 +1,5 @@
 """The arguments that several commands share."""
 
-from __future__ import annotations
-
 import ast
 import functools
 from collections.abc import Callable, Sequence
@@ -25,7 +23,7 @@ def _pairs(context: Any, parameter: Any, pairs: Sequence[str]) -> dict[str, Any]
             settings[name] = ast.literal_eval(
                 text.capitalize() if text in ("true", "false", "none") else text
             )
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             settings[name] = text
     return settings
 

@@ -5,8 +5,6 @@ not lock. Here each signature has a folder to itself, named by a digest of all t
 code, and the folder is used only while it matches the checksum in its seal.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

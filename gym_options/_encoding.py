@@ -1,7 +1,5 @@
 """The kernels behind `features`: each writes an observation's non-zero features and counts them."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
@@ -10,8 +8,8 @@ from numpy.typing import NDArray
 
 from gym_options._jit import ByType, kernel
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+type Floats = NDArray[np.float64]
+type Ints = NDArray[np.int64]
 
 
 class Table(NamedTuple):

@@ -1,7 +1,5 @@
 """Whether stepping an env is known to follow its model: the check of planners and agents alike."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, runtime_checkable

@@ -1,7 +1,5 @@
 """Saved files: writing them so that a crash or a full disk does no damage, and knowing them."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import itertools

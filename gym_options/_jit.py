@@ -3,15 +3,13 @@
 A plain function is compiled into each kernel that reaches it. Kernels run without the GIL.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
 import re
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -21,7 +19,6 @@ from gym_options._linking import ByType, Linker, accessor
 
 __all__ = ["ByType", "Kernel", "accessor", "kernel", "slot", "specialise", "uncompiled"]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 _config: Any = numba.config
 _compiling = not _config.DISABLE_JIT
@@ -118,7 +115,7 @@ def _complaint(error: Exception, user_files: set[str]) -> str:
     return f"numba cannot compile this: {report}\n\nkernels.uncompiled() runs it as Python."
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function of this package at its first call."""
     return cast(F, Kernel(function))
 

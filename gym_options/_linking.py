@@ -5,8 +5,6 @@ looks at them again. So we compile private copies. Each is named by a digest of 
 equal digests mean equal code, in this process and in any other.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dis
 import enum
@@ -17,13 +15,11 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numba.extending import is_jitted, overload
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _NUMBERS = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum)
 _KNOWN_TO_NUMBA = {"numba", "numpy", *sys.stdlib_module_names}
@@ -46,7 +42,7 @@ def configured(**settings: Any) -> Iterator[None]:
             vars(_config).update(usual)
 
 
-def accessor(function: F) -> F:
+def accessor[F: Callable[..., Any]](function: F) -> F:
     """Mark a function that returns part of an array. numba must splice such a one in as source."""
     vars(function)["returns_a_view"] = True
     return function

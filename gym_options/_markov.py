@@ -1,7 +1,5 @@
 """Options that are fixed functions of the observation. Import them from `gym_options.options`."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Sequence

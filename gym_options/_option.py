@@ -1,7 +1,5 @@
 """One option, as callables of the observation. Import these from `gym_options.options`."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """What an agent's options do in each cell of a floor: the data of `plots.options` and overlays."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses

@@ -5,8 +5,6 @@ it names. Anything not known to be harmless is a doubt: a random generator, a cl
 an assignment that outlives the call, or what an env holds.
 """
 
-from __future__ import annotations
-
 import bisect
 import builtins
 import dis
@@ -83,7 +81,7 @@ class _Watch(NamedTuple):
         now = self.look()
         if isinstance(now, bytes):
             return bool(now != self.seen)
-        return len(now) != len(self.seen) or not all(map(operator.is_, now, self.seen))
+        return len(now) != len(self.seen) or any(map(operator.is_not, now, self.seen, strict=True))
 
 
 class Watches(dict[tuple[int, str], _Watch]):

@@ -1,7 +1,5 @@
 """Named values for kernels: constant ones in named tuples, and changing ones in records."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import keyword

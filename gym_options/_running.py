@@ -1,7 +1,5 @@
 """How agents and wrappers report the running option."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple

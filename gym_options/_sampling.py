@@ -1,14 +1,12 @@
 """Distributions for kernels. A stream is a SplitMix64 generator whose state is one uint64."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Stream = NDArray[np.uint64]
+type Stream = NDArray[np.uint64]
 
 _EXP = np.append(np.exp(-np.arange(1280) / 32), 0.0)
 

@@ -3,8 +3,6 @@
 Away from its states, an option cannot start, ends at once, and takes any action evenly.
 """
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from gym_options._option import Tables
 if TYPE_CHECKING:
     from gym_options.options import TabularOptions
 
-Ints = NDArray[np.int64]
+type Ints = NDArray[np.int64]
 
 
 class LocalTables(NamedTuple):

@@ -1,7 +1,5 @@
 """Numbering the observations of a space that has only Discrete parts."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterator
@@ -149,7 +147,7 @@ class States:
         """Return an observation's number for each of `axes`, or for a batch an array of them."""
         try:
             return _columns(self.space, observations)
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ValueError(f"the observation {observations!r} is outside {self.space}") from None
 
     def assembled(self, columns: Any) -> Any:
@@ -167,7 +165,7 @@ def unbatched(space: spaces.Space[Any], observations: Any) -> tuple[list[Any], b
         try:
             observations = _by_parts(space, observations)
             parts = {key: unbatched(space[key], observations[key]) for key in _keys(space)}
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise ValueError(f"the observation {observations!r} is outside {space}") from None
         if not any(batched for _, batched in parts.values()):
             return [observations], False

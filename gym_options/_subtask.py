@@ -1,7 +1,5 @@
 """An option that is defined by its goal. Import this from `gym_options.options`."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -1,7 +1,5 @@
 """Options as tables over a finite world. Import these from `gym_options.options`."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
@@ -43,7 +41,7 @@ class _Column(Fixed):
             return self._constant
         try:
             return self._seen[observation]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             value = self._convert(self._row(observation))
             self._seen[int(observation)] = value
             return value

@@ -1,7 +1,5 @@
 """Evaluating options in every state of a finite world."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral

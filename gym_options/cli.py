@@ -1,7 +1,5 @@
 """The `gym-options` command."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

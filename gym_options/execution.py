@@ -1,7 +1,5 @@
 """Running options that are given as callables, one primitive step at a time."""
 
-from __future__ import annotations
-
 import functools
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +16,10 @@ from gym_options.options import Option, RandomPolicy, TabularOptions, as_list
 
 MAX_NESTING = 100
 
-Run = tuple[Iterator[Any], list[Any]]
+type Run = tuple[Iterator[Any], list[Any]]
 """A running option's actions, and the cell in which it finds each new observation."""
 
-OptionSource = Sequence[Option] | Callable[[Any], Sequence[Option]]
+type OptionSource = Sequence[Option] | Callable[[Any], Sequence[Option]]
 
 
 def options_for(source: OptionSource, env: gym.Env[Any, Any]) -> Sequence[Option]:

@@ -1,7 +1,5 @@
 """Features for linear learners. `features(obs)` is dense; `features.active(obs)` is sparse."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable

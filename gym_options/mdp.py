@@ -1,7 +1,5 @@
 """`FiniteMDP`, the one sparse model of a finite world."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from functools import cached_property
@@ -17,7 +15,7 @@ from gym_options._env_code import departure_from_model, observer_of
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Outcome = tuple[float, int, float, bool]
+type Outcome = tuple[float, int, float, bool]
 
 
 class FiniteMDP:

@@ -1,7 +1,5 @@
 """Options: as callables of the observation, and as tables over a finite world."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 

@@ -11,8 +11,3 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 
 # A shell starts background jobs with Ctrl-C ignored, and some tests stop endless runs with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-
-import gymnasium as gym  # noqa: E402
-
-if "Taxi-v4" not in gym.registry:  # Before Gymnasium 1.3, it is Taxi-v3.
-    gym.register("Taxi-v4", "gymnasium.envs.toy_text:TaxiEnv", max_episode_steps=200)

@@ -1,5 +1,6 @@
 """Small random worlds and options, and exact answers computed the slow, dense way."""
 
+import importlib.util
 from pathlib import Path
 
 import gymnasium as gym
@@ -109,3 +110,12 @@ def offset(env):
     )
     env = gym.wrappers.TransformObservation(env, lambda s: s + 1, states)
     return gym.wrappers.TransformAction(env, lambda a: a - 1, actions)
+
+
+def is_installed(module):
+    return importlib.util.find_spec(module) is not None
+
+
+def needs(module):
+    """Skip a test without one of the libraries that have no build for Python 3.15 yet."""
+    return pytest.mark.skipif(not is_installed(module), reason=f"needs {module}")

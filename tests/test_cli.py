@@ -1,5 +1,4 @@
 import csv
-import importlib.metadata
 import json
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from gym_options.experiments.papers import (
     search,
     time_scales,
 )
+from tests.helpers import needs
 
 
 @pytest.fixture(autouse=True)
@@ -179,7 +179,7 @@ def test_every_experiment_on_a_small_map(name, monkeypatch):
         ("train FourRooms-v0 --agent Sarsa --n-envs 2", "leave out --n-envs"),
         ("train FourRooms-v0 --wrapper nowhere:Wrapper", "cannot import the wrapper"),
         ("compare FourRooms-v0 --set n_options=1", "n_options"),
-        ("atari Pongg", "unknown game"),
+        pytest.param("atari Pongg", "unknown game", marks=needs("ale_py")),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(command, message, capsys):
@@ -190,6 +190,7 @@ def test_bad_input_gets_one_line_and_writes_nothing(command, message, capsys):
     assert [path.name for path in Path().iterdir()] == ["my map.txt"]
 
 
+@needs("ale_py")
 def test_atari_logs_true_scores_and_resumes():
     from gym_options.experiments.atari import make_atari, rom_name, train_atari
 
@@ -206,11 +207,10 @@ def test_atari_logs_true_scores_and_resumes():
     assert train_atari("Pong", "results/pong", 30, "A2OC", n_envs=2).lifetime_steps == 30
 
 
+@needs("rl_zoo3")
 @pytest.mark.parametrize("algorithm", ["oc", "a2oc", "dqnoc"])
 def test_zoo(algorithm):
     # Importing the zoo here would patch Gymnasium's TimeLimit for all later tests.
-    if tuple(map(int, importlib.metadata.version("rl_zoo3").split(".")[:2])) < (2, 9):
-        pytest.skip("an older zoo has no default hyperparameters")
     zoo, shared = (
         [sys.executable, "-m", "gym_options.experiments.zoo"],
         ["--algo", algorithm, "--env", "FourRooms-v0", "-f", "logs"],

@@ -6,7 +6,7 @@ import runpy
 import pytest
 
 from gym_options import agents
-from tests.helpers import ROOT
+from tests.helpers import ROOT, is_installed
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -26,7 +26,8 @@ def test_example(path, capsys):
 def test_page(page):
     text, names = page.read_text(encoding="utf-8"), {"__name__": "manual"}
     for snippet in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(snippet, names)
+        if "onnxruntime" not in snippet or is_installed("onnxruntime"):
+            exec(snippet, names)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists()
 

@@ -3,7 +3,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 import zipfile
 
 import pytest
@@ -63,12 +62,6 @@ def test_the_wheel_holds_everything_and_runs_with_no_writable_cache(tmp_path):
         str(site / "gym_options/agents/__init__.py"),
         "99",
     ]
-
-
-def test_the_oldest_constraints_are_the_lower_bounds():
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    bounds = [re.sub(r"(\[.*\])?>=([\d.]+).*", r"==\2", requirement) for requirement in needed]
-    assert (ROOT / "constraints-oldest.txt").read_text().splitlines()[1:] == bounds
 
 
 def test_no_test_module_imports_another():

@@ -1,7 +1,5 @@
 """Terminations and the policy over options as part of the transition (thesis 3.3)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

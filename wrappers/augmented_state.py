@@ -1,7 +1,5 @@
 """Options as an ordinary MDP in which the agent makes every choice (thesis 3.7.1)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

@@ -1,7 +1,5 @@
 """Feature vectors as observations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

@@ -1,7 +1,5 @@
 """Choices of options that carry the chooser's whole order of preference."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

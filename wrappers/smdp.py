@@ -1,7 +1,5 @@
 """Options as the actions of a semi-Markov decision process."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -160,7 +158,7 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
             option = self._startable[action]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             option = self.options[action := self._checked(action)]
         if (viewer := getattr(self._base, "option_viewer", None)) is not None:
             viewer.show_option(action, True, option.name)

@@ -1,7 +1,5 @@
 """Agents that act by call-and-return: `predict`, `inspect` and `transfer`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from functools import cached_property

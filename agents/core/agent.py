@@ -1,11 +1,9 @@
 """The base of the tabular and linear agents: SB3's interface around a rule."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import KW_ONLY
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +20,7 @@ from gym_options.agents.core.runner import NoEnv, Runner, check_space, checked_e
 from gym_options.agents.core.sb3_model import SB3Model
 from gym_options.agents.core.settings import REQUIRED, Configured, fields_of, setting
 
-EnvOrId: TypeAlias = Any
+type EnvOrId = Any
 
 
 class Agent(Configured, SB3Model):

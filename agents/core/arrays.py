@@ -4,8 +4,6 @@ Kernels have no bounds checks. Users get only copies of these arrays, so a wrong
 could come from a file alone; every array is declared here with its limits, and checked on loading.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """SB3 callbacks for agents that run in chunks. Importing this loads SB3, and so torch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

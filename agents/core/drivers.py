@@ -1,7 +1,5 @@
 """The two ways to feed a rule: a compiled loop over an env's dynamics, or its own `step`."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple

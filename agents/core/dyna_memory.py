@@ -1,7 +1,5 @@
 """The arrays of the Dyna rule, with their limits. Those of the counted outcomes grow."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The options that an agent is given: tables where that is known to be right, or else live."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How an agent sees observations: as states of a table, or through features."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +19,7 @@ from gym_options.features import (
     as_features,
 )
 
-Reader = Callable[[Floats], Floats]
+type Reader = Callable[[Floats], Floats]
 """From weights `[row, j]` to their values `[i, j]` at a batch of observations."""
 
 

@@ -1,7 +1,5 @@
 """Options that are not known to equal tables, run in Python beside a compiled rule."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import random

@@ -1,7 +1,5 @@
 """Reading the tabular and linear agents' files of format 1, whose counts were known by position."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

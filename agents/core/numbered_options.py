@@ -1,7 +1,5 @@
 """Tables of options, for observations that are not themselves the tables' rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the tabular and the linear option-critic share: their settings, and the rule's memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """How far a run has come: its counts, its random numbers and its log of episodes."""
 
-from __future__ import annotations
-
 from collections import deque
 from typing import Any, NamedTuple
 

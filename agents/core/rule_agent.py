@@ -1,7 +1,5 @@
 """An agent for a user's rule, which is a plain function."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """Running a rule on an env: the choice of driver, the counts, and errors in plain words."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

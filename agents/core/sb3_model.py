@@ -1,7 +1,5 @@
 """What SB3's callbacks ask of a model. SB3 itself is loaded only when they do."""
 
-from __future__ import annotations
-
 import time
 from functools import cached_property
 from typing import Any

@@ -4,8 +4,7 @@ A subclass with annotated attributes becomes a dataclass, so its signature lists
 check guards the constructor and later assignments, so whatever can be saved can also be loaded.
 """
 
-from __future__ import annotations
-
+import annotationlib
 import dataclasses
 import inspect
 import math
@@ -16,7 +15,7 @@ from typing import Any, dataclass_transform
 from gym_options import _checks as check
 from gym_options.agents.presets import Presets
 
-Check = Callable[[str, Any], Any]
+type Check = Callable[[str, Any], Any]
 REQUIRED: Any = dataclasses.MISSING
 
 _LIBRARY_NAMES: set[str] = set()
@@ -97,6 +96,10 @@ def _arguments_section(kind: type) -> str:
     return "\n".join(["Args:", *(textwrap.fill(line, 92, **indents) for line in lines)])  # type: ignore[arg-type]
 
 
+def _annotations(kind: type) -> dict[str, Any]:
+    return annotationlib.get_annotations(kind, format=annotationlib.Format.FORWARDREF)
+
+
 def _take_new_defaults(kind: type) -> None:
     """Let a plain value in a subclass be an inherited setting's default, under the same check."""
     for name, field in fields_of(kind).items() if dataclasses.is_dataclass(kind) else ():
@@ -104,7 +107,7 @@ def _take_new_defaults(kind: type) -> None:
         if not isinstance(default, dataclasses.Field | property):
             own = dataclasses.field(default=default, metadata=field.metadata, kw_only=field.kw_only)
             setattr(kind, name, own)
-            kind.__annotations__ = {name: field.type} | inspect.get_annotations(kind)
+            kind.__annotations__ = {name: field.type} | _annotations(kind)
 
 
 @dataclass_transform(eq_default=False)
@@ -116,7 +119,7 @@ class Configured(Presets):
     def __init_subclass__(cls) -> None:
         _take_new_defaults(cls)
         ours = cls.__module__.startswith("gym_options.")  # A TypeError then names this class.
-        if (ours or inspect.get_annotations(cls)) and "__init__" not in vars(cls):
+        if (ours or _annotations(cls)) and "__init__" not in vars(cls):
             doc = cls.__doc__
             dataclasses.dataclass(eq=False, repr=False)(cls)
             cls.__doc__ = doc

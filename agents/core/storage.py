@@ -1,7 +1,5 @@
 """The saved form of a tabular or linear agent: one npz file, with a JSON header and no pickle."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A mix of options and subtasks, as tables over the states of what they see."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The agents of the SMDP rule: control and prediction, with tables or features."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import KW_ONLY
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """One call of `learn`: chunks of steps, between which Python sees signals, callbacks and a bar."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable

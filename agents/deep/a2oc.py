@@ -1,7 +1,5 @@
 """Advantage option-critic (thesis 5.4.3)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

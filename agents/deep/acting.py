@@ -1,7 +1,5 @@
 """Drawing terminations, options and actions from the network's outputs, for each env in turn."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -11,9 +9,9 @@ from gym_options._choosing import epsilon_greedy, option_ends
 from gym_options._jit import kernel
 from gym_options._sampling import Stream, normal, pick, sigmoid, uniform
 
-Floats = NDArray[np.float32]
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
+type Floats = NDArray[np.float32]
+type Ints = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
 
 LEARNED = -1.0
 """The `epsilon` that stands for a learned policy over options."""

@@ -4,8 +4,6 @@ An option's policy in a state is a row of `width` numbers: logits, or for Box ac
 then the log standard deviations. An action is a row of `size` numbers that count from 0.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

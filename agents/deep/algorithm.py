@@ -1,7 +1,5 @@
 """What every deep agent adds to SB3: checked envs, safe files, and a normaliser that stays."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from functools import cached_property

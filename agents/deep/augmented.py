@@ -3,8 +3,6 @@
 p(k, o', a | s, o) = π(a | s, o') * (β(s, o) μ(o' | s) if k else 1 - β(s, o))
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

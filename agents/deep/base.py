@@ -1,7 +1,5 @@
 """What `OptionCritic`, `A2OC` and `DQNOC` share: the network, the loss and its gradient step."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -26,7 +24,7 @@ from gym_options.agents.deep.policy import OptionCriticPolicy
 from gym_options.agents.deep.rollout import Rollout
 from gym_options.agents.deep.tables import heads_at, states_of
 from gym_options.agents.deep.transfer import transferred
-from gym_options.agents.deep.updates import CompiledUpdater, Updater, can_compile
+from gym_options.agents.deep.updates import CompiledUpdater, Updater
 from gym_options.agents.inspection import Inspection
 from gym_options.agents.presets import Presets
 
@@ -194,8 +192,6 @@ class OptionAlgorithm(CallAndReturn, Presets):
             raise ValueError("bfloat16 needs images, or a features_extractor_class")
         for encoder in encoders:
             encoder.in_bfloat16 = self.bfloat16
-        if self.compile and not can_compile():
-            raise ValueError(f"compile needs a newer torch than {torch.__version__}, such as 2.13")
         self.policy.initiation = checked_initiation(
             vars(self).get("initiation"), self.observation_space, self.n_options
         )

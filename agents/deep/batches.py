@@ -1,7 +1,5 @@
 """Batches of observations, which are one array or tensor, or a dict of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The `locals` that callbacks see, some of which are computed only if they are read."""
 
-from __future__ import annotations
-
 from collections import UserDict
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """The loop of the deep agents that learn options: act by call-and-return, train, and log."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import time
@@ -157,7 +155,7 @@ class CallAndReturn(DeepAlgorithm):
             if resets:
                 self._begin_episodes()
             self._counts = OptionCounts(self.n_options)
-            callback.on_training_start(Locals(locals() | {"iteration": 0}), globals())  # type: ignore[arg-type]
+            callback.on_training_start(Locals(locals() | {"iteration": 0}), globals())
             self._alternate(total_timesteps, callback, log_interval or self.default_log_interval)
             callback.on_training_end()
         return self

@@ -1,7 +1,5 @@
 """What None means in a deep option-critic's settings. That depends on the kind of task."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Deep Q-network with option-critic (thesis 5.4.2)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

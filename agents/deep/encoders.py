@@ -1,7 +1,5 @@
 """From observations to the inputs of a network's first layer."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

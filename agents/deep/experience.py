@@ -1,7 +1,5 @@
 """From a rollout and the network's view of it to the `Batch` that the loss takes."""
 
-from __future__ import annotations
-
 import functools
 
 import numpy as np

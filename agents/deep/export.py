@@ -1,7 +1,5 @@
 """Agents as graphs that run without this library: ONNX, or `torch.export`."""
 
-from __future__ import annotations
-
 import copy
 import math
 from pathlib import Path

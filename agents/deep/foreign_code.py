@@ -4,8 +4,6 @@ A lambda, or anything that a script defines, is pickled as bytecode, and one ver
 crashes another. So such entries of a file are never unpickled.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import json

@@ -1,7 +1,5 @@
 """What the network says about a batch of states."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

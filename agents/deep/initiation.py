@@ -1,7 +1,5 @@
 """Where a deep option-critic's options can start."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

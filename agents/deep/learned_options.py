@@ -1,7 +1,5 @@
 """The options of a trained network, as `Option` objects and as tables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

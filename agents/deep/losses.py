@@ -7,8 +7,6 @@ or a new one, then took the action a. The first three terms are those of the opt
 An entropy -Σ p log p is differentiated with log p held fixed. That is exact, since Σ ∇p = 0.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Opening deep agents' files of format 1: models, weights, policies and replay buffers."""
 
-from __future__ import annotations
-
 import io
 import json
 import pickle

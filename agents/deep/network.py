@@ -1,7 +1,5 @@
 """The network of all deep option-critic agents."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Keeping a model's `VecNormalize` with it, beyond the env that it was trained in."""
 
-from __future__ import annotations
-
 import copy
 import pickle
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What the deep Q-learners share: a replay buffer, and an ε that survives saving."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

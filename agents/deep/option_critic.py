@@ -1,7 +1,5 @@
 """The clipped option-critic."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`OptionCriticPolicy`: the option network as an SB3 policy."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """A replay buffer for steps of any length, with n-step returns."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Errors of λ-returns along a rollout of options. Equation numbers are those of Bacon (2018)."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """The steps that a `CallAndReturn` agent takes between two updates."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

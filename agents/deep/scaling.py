@@ -1,7 +1,5 @@
 """Running standardisation of observations and of values, so that no setting needs their units."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

@@ -1,9 +1,6 @@
 """The deep agents' settings: checked whenever they are set, and in force from then on."""
 
-from __future__ import annotations
-
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,7 +9,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from gym_options import _checks as check
 
-Check = Callable[[str, Any], Any]
+type Check = Callable[[str, Any], Any]
 
 
 def optional(inner: Check) -> Check:
@@ -121,7 +118,7 @@ def _setting_names(agent: type) -> frozenset[str]:
         name
         for kind in kinds
         if "__init__" in vars(kind)
-        for name, parameter in inspect.signature(vars(kind)["__init__"]).parameters.items()
+        for name, parameter in check.signature_of(vars(kind)["__init__"]).parameters.items()
         if parameter.default is not parameter.empty
     }
     return frozenset(names - {"_init_setup_model"})

@@ -1,7 +1,5 @@
 """What `SMDPDQN` and `SMDPPPO` share: the wrapper's gamma and masks, and true episode logs."""
 
-from __future__ import annotations
-
 import functools
 import io
 from pathlib import Path

@@ -1,7 +1,5 @@
 """DQN for steps of varying length."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """MaskablePPO for steps of varying length."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from typing import Any
 
@@ -49,7 +47,7 @@ class SemiMarkovBuffer(RolloutBuffer):
             self.advantages[t] = advantage = errors[t] + self.gae_lambda * going_on[t] * advantage
         self.returns = self.advantages + self.values
 
-    def get(self, batch_size: int | None = None) -> Generator[Any, None, None]:
+    def get(self, batch_size: int | None = None) -> Generator[Any]:
         next(super().get(1))  # It lays the envs' steps end to end.
         rows = np.flatnonzero(self.real.T)
         rows = rows[torch.randperm(len(rows)).numpy()]

@@ -1,7 +1,5 @@
 """Checks of what the deep agents are given: spaces, observations and layer sizes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

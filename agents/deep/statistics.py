@@ -1,7 +1,5 @@
 """How the options were used in training, for the log."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Where states are few, the network runs once for each state and not once for each step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

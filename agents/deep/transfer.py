@@ -1,7 +1,5 @@
 """Moving a deep agent's learned options to a new agent on another task."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Gradient steps on a loss: eager, or compiled whole by `torch.compile`."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
@@ -13,7 +11,7 @@ from torch import Tensor
 from torch._utils import _flatten_dense_tensors
 from torch.optim.adam import adam
 
-Terms = dict[str, Tensor]
+type Terms = dict[str, Tensor]
 
 
 class AdamState(NamedTuple):
@@ -135,11 +133,6 @@ class Updater:
         """Return the mean of each term, of their sum and of the norm since the last call."""
         sums, self._sums = self._sums, {}
         return {name: total / steps for name, (total, steps) in sums.items()}
-
-
-def can_compile() -> bool:
-    """Whether this version of torch can put a gradient inside a compiled graph."""
-    return hasattr(torch._dynamo.config, "trace_autograd_ops")
 
 
 class CompiledUpdater(Updater):

@@ -1,7 +1,5 @@
 """SMDP-LSTD and linear option expectation models (Sorg and Singh, 2010)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any

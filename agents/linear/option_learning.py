@@ -1,7 +1,5 @@
 """Option-critic with linear policies, terminations and values."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY

@@ -1,7 +1,5 @@
 """Gradient-TD learning with actions or options (Kumar and Precup, 2017)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any

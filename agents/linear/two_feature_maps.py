@@ -1,7 +1,5 @@
 """Features for the values and other features for the options, from the one vector a rule gets."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from typing import Any

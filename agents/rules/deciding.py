@@ -1,7 +1,5 @@
 """Acting without learning: the kernel behind `predict`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Targets and steps, as pure functions of numbers. Equation numbers are those of Bacon (2018)."""
 
-from __future__ import annotations
-
 from gym_options._encoding import Floats
 from gym_options.agents.rules.events import TERMINATED
 

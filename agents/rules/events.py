@@ -1,7 +1,5 @@
 """What a driver tells a rule, and what a rule may tell the driver."""
 
-from __future__ import annotations
-
 START, STEP, TERMINATED, TRUNCATED = range(4)
 """What led to an observation. The action that follows the last two is not taken."""
 

@@ -1,7 +1,5 @@
 """Call-and-return inside a rule: starting options, acting by them and ending them."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

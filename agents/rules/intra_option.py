@@ -5,8 +5,6 @@
 For a deterministic option Q_U is Q. For a stochastic one, this needs no importance weights.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -12,8 +12,6 @@ such corrections would swamp those options' own errors. So their mean is taken. 
 fixed point, where w = 0, as it is.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

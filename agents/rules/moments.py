@@ -5,8 +5,6 @@ For each option that runs k steps from φ to φ' and collects R:
     phi_phi += φ φᵀ        phi_next += γ^k φ φ'ᵀ        phi_reward += R φ
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from gym_options._encoding import Floats

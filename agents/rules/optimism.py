@@ -8,8 +8,6 @@ Where they cost, it looks like that reward a few steps away, or 0: anything high
 unlearned everywhere before the agent could settle on a path.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

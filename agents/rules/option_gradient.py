@@ -15,8 +15,6 @@ change, since much of it is common to all. `damping` weights the critic's step b
 π_old(a), so that a blunder that the policy has just dropped does not stay in the values.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -6,8 +6,6 @@
 ρ is π(a | s, o) / b(a | s), and α ρ is cut off at 1.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from gym_options._encoding import Floats, Ints

@@ -5,8 +5,6 @@
 The tail is Q(s', o') of the option that runs next (5.14, 5.15), or its mean U(s', o) (5.16).
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from gym_options._encoding import Floats, Ints

@@ -3,8 +3,6 @@
 They are read at `seen`, which is a state's own `state` unless the options see less.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -9,8 +9,6 @@ at every step. The bonus favours the option that a context has used, unless othe
 It counts in choosing and in ending options, and not in the values. It fades as learning goes on.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

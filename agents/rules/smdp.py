@@ -9,8 +9,6 @@ An option runs k steps from φ to φ' and collects R.
 With λ = 0, e is φ. Primitive options give TDC; α_w = 0 gives TD, Sarsa and Q-learning.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Sparse eligibility traces. With `trace=None`, the trace is the last state's features alone."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

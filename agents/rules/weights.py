@@ -5,8 +5,6 @@ With `FeatureSlots`, a row is a feature, and `state` is the slot that holds a st
 features. numba compiles only the branch that applies.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

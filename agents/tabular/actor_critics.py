@@ -1,7 +1,5 @@
 """Tabular option-critic, and actor-critic as its case of one option."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Tabular control by action or option values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 

@@ -1,7 +1,5 @@
 """Dyna with options: subtasks, option models and values, all learned from every step."""
 
-from __future__ import annotations
-
 import warnings
 import zlib
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Learning the values and models of given policies. With `features`, the values are linear."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY
 from typing import Any

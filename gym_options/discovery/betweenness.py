@@ -1,7 +1,5 @@
 """The share of shortest paths that pass through each node of a graph (Brandes, 2001)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from scipy.sparse import csr_array
 from gym_options._jit import kernel
 from gym_options.planning.problem import Floats
 
-Ints = NDArray[np.int32]
+type Ints = NDArray[np.int32]
 
 MOST_PATHS = 1e300
 """Counts of paths stop growing here, as they would overflow on a large open grid."""

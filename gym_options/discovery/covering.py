@@ -1,7 +1,5 @@
 """Options that cover a world, from experience alone."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Options from the graph of states: its Laplacian's eigenvectors and its bottlenecks."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.sparse import csgraph, csr_array, diags_array
 from scipy.sparse.linalg import eigsh

@@ -1,7 +1,5 @@
 """The hallway options of Sutton, Precup and Singh (1999), for any grid map."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

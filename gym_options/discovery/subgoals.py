@@ -1,7 +1,5 @@
 """Options that go to given states."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

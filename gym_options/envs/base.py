@@ -1,7 +1,5 @@
 """What the single environments share: render modes, the viewer and errors."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym

@@ -1,7 +1,5 @@
 """Compiled dynamics: what they are, how an env gets them, and when they can stand in for it."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Comparing an env's compiled dynamics with stepping it."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections import Counter, defaultdict
@@ -31,7 +29,7 @@ class _Outcome(NamedTuple):
     truncated: bool = False
 
 
-Episode = list[tuple[Any, _Outcome]]
+type Episode = list[tuple[Any, _Outcome]]
 """Each cause, which is None for the start and otherwise (observation, action), with its outcome."""
 
 

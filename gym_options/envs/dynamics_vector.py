@@ -1,7 +1,5 @@
 """The vector form of any env that has compiled dynamics."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Errands: a grid in which the same few places are wanted again and again."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

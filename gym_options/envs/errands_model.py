@@ -1,7 +1,5 @@
 """The dynamics of the errands, as a `FiniteMDP` over states `task * n_positions + position`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple

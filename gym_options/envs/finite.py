@@ -1,7 +1,5 @@
 """Envs that step by sampling their own `FiniteMDP`."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -87,7 +85,7 @@ class FiniteEnv(ViewedEnv):
         """Draw the outcome of an action, and go there."""
         try:
             cumulative, outcomes = self._rows[self.state][action]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             cumulative, outcomes = self._row(action)
         outcome = outcomes[bisect_right(cumulative, (self._draws or self._refill()).pop())]
         self.state = outcome[1]

@@ -1,7 +1,5 @@
 """Compiled dynamics of a `FiniteMDP`. `dynamics.Dynamics` has the functions' contract."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The native vector forms of the envs whose model never changes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

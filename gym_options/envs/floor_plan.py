@@ -1,7 +1,5 @@
 """Floor plans for the robot: unit cells with thin walls between them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Maps of rooms and mazes, as rows of text for the `layout` of a grid."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Grid worlds."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import math

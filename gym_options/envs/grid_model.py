@@ -1,7 +1,5 @@
 """The dynamics of a grid, as a `FiniteMDP`."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any, NamedTuple
 
@@ -14,7 +12,7 @@ from gym_options.mdp import FiniteMDP
 
 MAX_SHARED_STATES = 1024
 
-Outcomes = tuple[NDArray[Any], NDArray[np.float64]]
+type Outcomes = tuple[NDArray[Any], NDArray[np.float64]]
 """`next_state[s, a, k]` and `probability[s, a, k]`."""
 
 

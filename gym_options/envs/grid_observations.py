@@ -1,7 +1,5 @@
 """The observation types of a grid. Each maps a state, or an array of states, to observations."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The arguments that all envs on a grid share."""
 
-from __future__ import annotations
-
 from gym_options import _checks as check
 from gym_options.envs.grid_model import Rules, checked_rules
 from gym_options.envs.layout import Layout

@@ -1,7 +1,5 @@
 """The native vector forms of the grids."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Registers the compiled dynamics of our envs, and of Gymnasium's toy-text ones."""
 
-from __future__ import annotations
-
 import weakref
 from typing import Any
 

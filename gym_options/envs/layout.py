@@ -1,7 +1,5 @@
 """Grid maps: their cells and neighbours, and reading them as people write them."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,7 +18,7 @@ from gym_options.envs.map_text import Header, MapSource, check_size, map_lines, 
 
 __all__ = ["MAPS", "MOVES", "Cell", "Layout", "Legend", "MapSource", "map_lines", "read_layout"]
 
-Cell = tuple[int, int]
+type Cell = tuple[int, int]
 
 MAPS = Path(__file__).parent / "maps"
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))

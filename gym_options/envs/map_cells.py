@@ -1,7 +1,5 @@
 """Cutting the lines of a map into cells, and its cells from the margin around them."""
 
-from __future__ import annotations
-
 import ast
 import csv
 import inspect
@@ -57,7 +55,7 @@ def bracketed_cells(lines: Sequence[str], legend: Alphabet) -> Table | None:
 def _unquoted(entry: str) -> str:
     try:
         return str(ast.literal_eval(entry)) if re.fullmatch(_QUOTED, entry) else entry
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return entry
 
 

@@ -1,7 +1,5 @@
 """What the marks of a map stand for: the usual alphabets, and the user's legend."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter
 from collections.abc import Mapping
@@ -13,8 +11,8 @@ BLANK = " "
 
 MEANINGS = {"wall": WALL, "floor": FLOOR, "start": START, "goal": GOAL}
 
-Legend = Mapping[Any, str]
-Alphabet = dict[str, str]
+type Legend = Mapping[Any, str]
+type Alphabet = dict[str, str]
 """From marks to `WALL`, `FLOOR`, `START` or `GOAL`."""
 
 

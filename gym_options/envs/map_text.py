@@ -1,7 +1,5 @@
 """The text of a map: its lines, from any source, and the header above its rows."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import os

@@ -1,7 +1,5 @@
 """Compiled dynamics of many copies of a grid, whose goals move each in its own time."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

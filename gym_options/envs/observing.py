@@ -1,7 +1,5 @@
 """What compiled dynamics' `observe` returns: checked for kernels, and as the env shows it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

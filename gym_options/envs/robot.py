@@ -1,7 +1,5 @@
 """The robot in coloured rooms of Kumar and Precup (2017), section 5.2."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -110,7 +108,7 @@ class ColoredRooms(ViewedEnv):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
             action = self._actions[action]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             if not self._actions:
                 raise gym.error.ResetNeeded("call reset before step") from None
             action = self._checked_action(action)

@@ -1,7 +1,5 @@
 """Compiled dynamics of the robot. `dynamics.Dynamics` has the functions' contract."""
 
-from __future__ import annotations
-
 import math
 from statistics import NormalDist
 from typing import Any, NamedTuple

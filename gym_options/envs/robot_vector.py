@@ -1,7 +1,5 @@
 """The native vector form of the robot."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

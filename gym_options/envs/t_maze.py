@@ -1,7 +1,5 @@
 """A T-maze, in which a cue must be remembered along a corridor."""
 
-from __future__ import annotations
-
 import functools
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """A Gymnasium vector env as a Stable-Baselines3 `VecEnv`."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

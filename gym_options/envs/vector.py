@@ -1,7 +1,5 @@
 """The base of the native vector envs: episode ends and resets around compiled dynamics."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

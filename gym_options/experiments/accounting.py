@@ -5,8 +5,6 @@ to rewards (scaling, clipping, shaping, discounting, a deliberation cost) or to 
 skips) shows in them. An episode lasts from the outermost `reset` to the outermost end.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Atari through ale-py's native vector env, with checkpoints. It needs the `atari` extra."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import json

@@ -1,7 +1,5 @@
 """Agents and envs by name, and what to give an agent that needs more than an env."""
 
-from __future__ import annotations
-
 import ast
 import functools
 import inspect
@@ -80,7 +78,7 @@ def wrapper_of(given: Any) -> Callable[[Any], Any]:
         call: Any = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
         arguments = [ast.literal_eval(x) for x in call.args]
         named = {x.arg: ast.literal_eval(x.value) for x in call.keywords}
-    except (SyntaxError, ValueError, AttributeError):
+    except SyntaxError, ValueError, AttributeError:
         raise ValueError(f"the arguments of the wrapper {given!r} must be literals") from None
     return functools.partial(_wrap, wrapper, arguments, named)
 
@@ -228,7 +226,7 @@ def make_agent(kind: Any, env: Any, seed: int | None, settings: dict[str, Any]) 
     """
     settings = dict(settings)
     env = wrap_for(kind, env, settings)
-    parameters = inspect.signature(kind).parameters
+    parameters = check.signature_of(kind).parameters
     needed = {
         name for name, parameter in parameters.items() if parameter.default is parameter.empty
     }

@@ -1,7 +1,5 @@
 """Do options help on this task? An option-critic beside the two baselines that tell."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

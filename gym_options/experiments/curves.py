@@ -1,7 +1,5 @@
 """From many runs' series to one curve with a 95% interval."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._files import write_csv
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 STATS = {"mean": "mean", "iqm": "interquartile mean"}
 RESAMPLES = 2000

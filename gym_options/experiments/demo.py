@@ -1,7 +1,5 @@
 """Options that pay, in under a minute: learn them on the errands, then reuse them on a route."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Tables and pictures of results, for a terminal, a paper or a notebook."""
 
-from __future__ import annotations
-
 import base64
 import io
 import re

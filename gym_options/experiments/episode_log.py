@@ -1,7 +1,5 @@
 """What a run of a sweep measures while its agent learns: episodes, steps and evaluations."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Playing an episode and keeping every primitive step of it."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools
@@ -133,7 +131,7 @@ def _play(game: Game, env: gym.Env[Any, Any]) -> tuple[Episode, bool]:
         options=steps.option,
         switches=steps.switched,
         cut=not over,
-        names=game.names(at_least=steps.option.max(initial=-1) + 1),
+        names=game.names(at_least=int(steps.option.max(initial=-1)) + 1),
         task_observations=seen[-1],
     )
     return episode, cut

@@ -1,7 +1,5 @@
 """Judging the options that an agent has learned on the errands."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import gymnasium as gym

@@ -1,7 +1,5 @@
 """Which data files some code reads, however it comes by their paths."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -4,8 +4,6 @@ They are the same in another process. A pickle would not do: it names an importa
 leaves out its code and its globals, and it lists a set in an order that differs between processes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copyreg
 import dis
@@ -40,7 +38,7 @@ from gym_options.experiments.randomness import GLOBAL_GENERATORS
 from gym_options.experiments.snapshots import attributes_of, keeps_state_in_attributes
 
 _PACKAGES = "gymnasium", "numba", "numpy", "scipy", "stable-baselines3", "sb3-contrib", "torch"
-_ANNOTATIONS = "__annotate__", "__annotate_func__"  # From Python 3.14, these are functions.
+_ANNOTATIONS = "__annotate__", "__annotate_func__"
 _UNSET = object()
 
 
@@ -82,7 +80,7 @@ def _global_chains(code: CodeType) -> Iterator[list[str]]:
     """Yield each use of a global with the attributes that follow it, as in ["config", "RATE"]."""
     chain: list[str] = []
     for instruction in dis.get_instructions(code):
-        if chain and instruction.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if chain and instruction.opname == "LOAD_ATTR":
             chain.append(instruction.argval)
         elif instruction.opname != "EXTENDED_ARG":
             if chain:

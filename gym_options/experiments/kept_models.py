@@ -1,7 +1,5 @@
 """The trained agents of a sweep. They travel and rest as the files that their `save` writes."""
 
-from __future__ import annotations
-
 import pickle
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -12,7 +10,7 @@ from gym_options._files import replacing
 from gym_options.experiments.catalog import agent_class
 from gym_options.experiments.layers import derives_from
 
-Files = Mapping[str, bytes | Path]
+type Files = Mapping[str, bytes | Path]
 """One model's files, by their suffixes."""
 NORMALISER = ".vecnormalize.pkl"
 

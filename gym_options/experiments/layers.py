@@ -1,7 +1,5 @@
 """Looking inside any env: its wrappers, and a vector env's copies, wherever they run."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The command line's models: their notes say how to make the env and the agent again."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

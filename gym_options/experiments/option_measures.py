@@ -1,7 +1,5 @@
 """Whether a model's own options are real: how far they differ, and what each earns alone."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable

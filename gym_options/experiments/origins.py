@@ -1,7 +1,5 @@
 """Telling the user's own code from that of installed packages."""
 
-from __future__ import annotations
-
 import functools
 import os
 import site

@@ -1,9 +1,6 @@
 """A model playing an env: the loop under `score`, `run_episode` and `record`."""
 
-from __future__ import annotations
-
 import contextlib
-import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -126,7 +123,7 @@ class Game:
         self._model, self._stepper, self._ledger, self._facts = model, stepper, ledger, facts
         self._seed, self._deterministic, self._max_steps = seed, deterministic, max_steps
         self._normalise = _normaliser(model, stepper.env)
-        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        self._takes_masks = "action_masks" in check.signature_of(model.predict).parameters
         self._wrapper_options = len(names := max(facts("option_names"), key=len))
         self._names = names or names_of(model)
         if derives_from(model, "gym_options", "SMDPAlgorithm") and not self._wrapper_options:

@@ -1,7 +1,5 @@
 """Seeding the global random generators for a while: SB3 and many users' programs draw on them."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 import sys

@@ -1,7 +1,5 @@
 """Episodes as GIF or MP4 files. Frames are written as they come, so memory does not grow."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Callable, Iterator

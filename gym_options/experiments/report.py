@@ -1,7 +1,5 @@
 """The figure, curves and tables that the commands `sweep` and `compare` write."""
 
-from __future__ import annotations
-
 import functools
 from pathlib import Path
 

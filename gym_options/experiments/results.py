@@ -1,7 +1,5 @@
 """The results of a sweep: its runs and their files, and the curves and tables made of them."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path

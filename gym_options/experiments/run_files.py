@@ -1,7 +1,5 @@
 """The series that runs measure, and the files in which a sweep keeps them."""
 
-from __future__ import annotations
-
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,7 +14,7 @@ from gym_options._files import replacing
 MARKER, FORMAT_VERSION = "sweep.json", 2
 COUNTS = "lengths", "ended_at", "eval_steps"
 
-Run = dict[str, NDArray[Any]]
+type Run = dict[str, NDArray[Any]]
 """The series that one run measured, by name."""
 
 

@@ -1,7 +1,5 @@
 """One run of a sweep, for any kind of agent."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import math

@@ -1,7 +1,5 @@
 """What play adds to an env's pictures for a while: a caption, a window and overlays."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Scoring a model over many episodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any

@@ -3,8 +3,6 @@
 A deep copy would not do: whoever holds the original, or a part of it, must see the old state again.
 """
 
-from __future__ import annotations
-
 import enum
 import functools
 import random
@@ -128,7 +126,7 @@ class Snapshot:
     def _note_attribute(self, item: Any, name: str) -> list[Any]:
         try:
             value = getattr(item, name)
-        except (AttributeError, ValueError):  # A slot or a cell that is empty.
+        except AttributeError, ValueError:  # A slot or a cell that is empty.
             return []
         self._later(object.__setattr__, item, name, value)
         return [value]

@@ -1,7 +1,5 @@
 """One way to step a single env, a Gymnasium vector env in any autoreset mode, or a `VecEnv`."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 

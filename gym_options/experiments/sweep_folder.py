@@ -1,7 +1,5 @@
 """A sweep's folder: which experiment its runs belong to, and whether that is still this one."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """Agents x settings x seeds, on all cores, resumable."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools
@@ -97,7 +95,7 @@ def _notes(
         return None
     try:
         ast.literal_eval(repr([job.settings, env, env_settings, wrappers]))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return None
     n_envs = 1 if catalog.takes_one_env(job.kind) else job.n_envs or 1
     recipe = Recipe(name, job.settings, None, {}, n_envs=n_envs)

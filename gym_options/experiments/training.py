@@ -1,7 +1,5 @@
 """Training that survives its end: checkpoints by wall time, and a save on Ctrl-C or a signal."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

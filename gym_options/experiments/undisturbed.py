@@ -1,7 +1,5 @@
 """Evaluating a model without changing it, its normalisers or the env that it trains on."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Episodes in a window: a model's, or a person's."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where a sweep's runs go. Anywhere, they see the experiment as the caller's process has it."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import itertools

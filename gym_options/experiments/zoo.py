@@ -3,8 +3,6 @@
 The algorithms are `oc`, `a2oc` and `dqnoc`. `enjoy` works in place of `train`.
 """
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Compiled sweeps over sparse rows. Row `s * n_actions + a` belongs to state `s` and action `a`."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
@@ -12,7 +10,7 @@ from scipy.sparse import csr_array
 from gym_options._jit import accessor, kernel
 from gym_options.planning.problem import Floats
 
-Indices = NDArray[np.uint32]
+type Indices = NDArray[np.uint32]
 
 LONGEST_WAVE = 400
 """The most sweeps that a node gets before the `wave` moves on."""

@@ -1,7 +1,5 @@
 """The linear equations x = b + K x, for a sparse non-negative K whose rows sum to at most 1."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An undiscounted problem as a graph of choices, whether those are actions or options."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +11,8 @@ from gym_options.planning import backups
 from gym_options.planning.chains import never_ends, reaches
 from gym_options.planning.problem import Floats
 
-Ints = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+type Ints = NDArray[np.int64]
+type Mask = NDArray[np.bool_]
 
 ROUNDING = 1e-14
 """A gain of less than this share of the values is a tie."""

@@ -6,8 +6,6 @@ With gamma = 1 no sweep bounds the error, so all use the method of `undiscounted
 best policy among those whose episodes end.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,7 +24,7 @@ from gym_options.planning.option_values import pair_values
 from gym_options.planning.packed import solve_packed
 from gym_options.planning.problem import Floats, Solution, as_mdp, as_tables, weights
 
-Options = Sequence[Option] | None
+type Options = Sequence[Option] | None
 
 
 def _greedy(q: Floats, allowed: Floats, iterations: int) -> Solution:

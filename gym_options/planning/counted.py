@@ -1,7 +1,5 @@
 """The likeliest model of some counted steps."""
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 
@@ -9,7 +7,7 @@ import numpy as np
 
 from gym_options.mdp import FiniteMDP
 
-Step = tuple[int, int, int, float, bool]
+type Step = tuple[int, int, int, float, bool]
 """A state, an action, the next state, the reward, and whether the episode terminated."""
 
 

@@ -5,8 +5,6 @@ for such a chain. Here it is the sum of the chances of going elsewhere, as in th
 Grassmann, Taksar and Heyman (1985). That is accurate however small it is, but slow.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

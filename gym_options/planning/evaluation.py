@@ -1,7 +1,5 @@
 """What follows from a flat policy, `[s, a]` or an action for each state (thesis chapter 2)."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The exact option gradient (Theorem 5.2), and ascent along it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 Q(s, o) = r(s, o) + gamma sum_s' P(s' | s, o) U(s', o)      U = (1 - beta) Q + beta (V - eta)
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -5,8 +5,6 @@ With d = Tv - v, the solution lies between Tv + gamma / (1 - gamma) * min d and 
 of that interval once its half-width is within `tol`.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator
@@ -78,7 +76,7 @@ class _Policy:
         return backups.follow(self.rows, self.ends, v, out, first, negligible)
 
 
-Round = tuple[Floats, Indices, float, float]
+type Round = tuple[Floats, Indices, float, float]
 """Tv, the greedy rows, and the least and greatest entry of Tv - v."""
 
 

@@ -1,7 +1,5 @@
 """Reward and transition models: what happens until a policy or an option stops (3.1, 3.2, 4.3)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

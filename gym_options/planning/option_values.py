@@ -1,7 +1,5 @@
 """The values of options under a policy over them (thesis 3.2, 3.3 and 5.2)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Solving with sparse options: those that never meet pass for one option, in one column."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """The planners' inputs, checked, and their result."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +12,7 @@ from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Option, TabularOptions, known_tables
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Real-time rollout search over option models (Kumar and Precup, section 4)."""
 
-from __future__ import annotations
-
 import math
 import time
 from typing import Any, NamedTuple

@@ -3,8 +3,6 @@
 A continuation lambda(s, s') splits I - gamma P into M - N, with M = I - gamma (P * lambda).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any

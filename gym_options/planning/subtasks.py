@@ -1,7 +1,5 @@
 """Turning a subtask into an option, by solving it on a known model."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +20,7 @@ from gym_options.planning.control import solve
 from gym_options.planning.iteration import MAX_SWEEPS, iterate
 from gym_options.planning.problem import Floats, as_mdp, state_graph
 
-Mask = NDArray[np.bool_]
+type Mask = NDArray[np.bool_]
 
 GAMMA = 0.99
 """The discount of a subtask that has no rewards of the env's kind."""

@@ -10,8 +10,6 @@ No sweep bounds the error here, and a greedy policy may tie with a loop that nev
 4. If it takes very long to end, the quickest of the equally good policies replaces it.
 """
 
-from __future__ import annotations
-
 import contextlib
 from typing import NamedTuple
 

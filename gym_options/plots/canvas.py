@@ -1,7 +1,5 @@
 """What all the figures share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

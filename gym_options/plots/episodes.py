@@ -1,7 +1,5 @@
 """Episodes, coloured by option."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

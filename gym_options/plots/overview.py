@@ -1,7 +1,5 @@
 """All of an agent's options at a glance."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from typing import Any

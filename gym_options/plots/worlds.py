@@ -1,7 +1,5 @@
 """Values and single options, drawn on a grid or on the robot's floor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -15,6 +15,7 @@ from gym_options.agents import SMDPDQN, QLearning
 from gym_options.experiments import record, run_episode
 from gym_options.options import Option
 from gym_options.wrappers import SMDPWrapper
+from tests.helpers import needs
 
 
 def rgb(colour):
@@ -50,6 +51,7 @@ def test_ansi_and_vector_frames():
         assert np.shape(envs.render()) == (2, 672, 624, 3)
 
 
+@needs("moviepy")
 def test_record_video(tmp_path):
     with gym.wrappers.RecordVideo(
         gym.make("FourRooms-v0", render_mode="rgb_array", max_episode_steps=5), str(tmp_path / "v")

@@ -18,7 +18,7 @@ from gym_options._files import reserved_file, reserved_folder
 from gym_options.cli import main
 from gym_options.experiments import score, training
 from gym_options.experiments.atari import train_atari
-from tests.helpers import FIXTURES, room
+from tests.helpers import FIXTURES, is_installed, needs, room
 
 RELEASED = FIXTURES / "format-1"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -101,6 +101,7 @@ def test_a_signal_saves_and_then_ends_the_command(name, agent, monkeypatch):
     assert [path.stem for path in Path().iterdir()] == ["m"]
 
 
+@needs("ale_py")
 def test_ctrl_c_in_atari_saves_and_the_number_of_envs_stays(monkeypatch):
     from gym_options.experiments import atari
 
@@ -224,7 +225,7 @@ with reserved_file("m.npz"), reserved_file("q.npz"), reserved_file("a.gif"), res
             "watch q --out a.gif",
             "sweep FourRooms-v0 --agent Sarsa --episodes 1 --out out",
             "reproduce splittings --out out",
-            "atari Pong --out out",
+            *["atari Pong --out out"] * is_installed("ale_py"),
         ]:
             refused(command, "in use by another command")
     with reserved_file("m.npz"), reserved_folder("out"):

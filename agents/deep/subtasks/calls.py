@@ -1,7 +1,5 @@
 """Calling the user's subtasks on batches of observations."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Deep Q-learning of given or discovered subtasks, and of a controller over their options."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import warnings

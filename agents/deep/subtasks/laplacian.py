@@ -1,7 +1,5 @@
 """The smoothest eigenfunctions of the graph of the steps, by ALLO (Gomez et al., 2024)."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 

@@ -4,11 +4,10 @@ Values are learned `widened`, by advantage learning (Bellemare et al., 2016): th
 Q̃ = V + (Q - V) / (1 - α). A wasted step costs only 1 - γ of V, which noise would otherwise hide.
 """
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -47,7 +46,7 @@ def of_action(subtask_q: Tensor, action: Tensor) -> Tensor:
     return subtask_q.gather(2, action.view(-1, 1, 1).expand(-1, subtask_q.shape[1], 1))[..., 0]
 
 
-def discovered_status(best: Tensor) -> Status:
+def discovered_status(best: Tensor | NDArray[Any]) -> Status:
     """A discovered option runs where going on is worth more than ending: max_a Q_o(s, a) > 0."""
     return Status(done=best <= 0, can_start=best > 0)
 

@@ -1,7 +1,5 @@
 """The network of `SubtaskDQN`: a controller, the options, and a representation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

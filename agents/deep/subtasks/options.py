@@ -1,7 +1,5 @@
 """The options of a `SubtaskDQN`, as `Option` objects and as tables."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Sequence

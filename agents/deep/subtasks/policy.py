@@ -1,7 +1,5 @@
 """`SubtaskPolicy`: acting by a controller over options and actions."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import math

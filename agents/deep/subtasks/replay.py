@@ -1,7 +1,5 @@
 """A replay buffer that keeps what the subtasks say of each step, and gives runs of steps."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,7 +153,7 @@ class SubtaskReplayBuffer(OptionReplayBuffer):
             ),
             real=tensor(real.astype(np.float32)),
             later_row=tensor(np.where(real, next_row[later_step], np.arange(size))),
-            status=Status(*map(tensor, map(of_states, self.began, self.arrived))),
+            status=Status(*map(tensor, map(of_states, self.began, self.arrived, strict=True))),
             subtask_rewards=tensor(self.subtask_rewards[at]),
             terminated=tensor(terminated),
         )

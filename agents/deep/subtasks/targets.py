@@ -1,7 +1,5 @@
 """What `SubtaskDQN`'s two sets of values move towards, for some replayed runs."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """A one-step model by maximum likelihood: for each state and action, a list of what followed."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

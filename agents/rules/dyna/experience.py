@@ -9,8 +9,6 @@ and the context stays. That leads to states that do not exist, such as standing 
 is still wanted. For those, a last column of `steps` counts what came of arriving there.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

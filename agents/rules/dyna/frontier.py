@@ -8,8 +8,6 @@ A search goes only as far as an untried action could still beat the present stat
 Optimistic values would explore too, but each lure that they drop must be unlearned in every state.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from gym_options._encoding import Floats, Ints

@@ -13,8 +13,6 @@ p is kept only for the option's *exits* e: the places where it has been seen to 
 does not account for yet, such as an untried action, is the discounted share `unknown`.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """One step of Dyna with options: count it, back up some states, and act."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -11,8 +11,6 @@ With contexts, the models know nothing that is particular to one of them. So onc
 `settled`, an option there is worth no more than its first step.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Drawing the errands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

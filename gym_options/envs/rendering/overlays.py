@@ -1,7 +1,5 @@
 """An agent's values, and the running option's terminations and arrows, over a floor of cells."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +15,7 @@ HIGH_VALUE, ENDING = "#A79FE8", "#E0524D"
 SHADES, SIZES, DIRECTIONS = 32, 8, 24
 KEPT_LAYERS = 48
 
-Draw = Callable[[pygame.Surface, int, str], None]
+type Draw = Callable[[pygame.Surface, int, str], None]
 
 
 def _scale(values: NDArray[Any]) -> list[float]:

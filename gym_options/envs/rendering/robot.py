@@ -1,7 +1,5 @@
 """Drawing the robot and its rooms."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

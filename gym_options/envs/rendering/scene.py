@@ -1,7 +1,5 @@
 """A picture of any env, above a bar that names the running option and counts the steps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +12,7 @@ from gym_options._palette import WALL, option_colour
 from gym_options.envs.rendering.overlays import Overlays
 from gym_options.envs.rendering.window import INK, Hint, Window, ink_on, lettering
 
-Point = tuple[float, float]
+type Point = tuple[float, float]
 BAR, LEAST_WIDTH = 48, 400
 
 

@@ -1,7 +1,5 @@
 """The option trail and the overlays, for any world that is seen from above."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple

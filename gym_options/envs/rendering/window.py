@@ -1,7 +1,5 @@
 """A window that shows frames at a chosen pace, with its keys listed beside them."""
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

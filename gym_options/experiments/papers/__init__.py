@@ -1,7 +1,5 @@
 """The experiments of Bacon (2018) and of Kumar and Precup (2017), and ours on when options pay."""
 
-from __future__ import annotations
-
 import pkgutil
 from pathlib import Path
 from typing import Any

@@ -3,8 +3,6 @@
 Kumar and Precup's first section proposes many such models for an agent with little time to plan.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, cast

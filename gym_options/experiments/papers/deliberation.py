@@ -1,7 +1,5 @@
 """What a deliberation cost does on four rooms (thesis Figures 5.6, 5.9 and 5.11)."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

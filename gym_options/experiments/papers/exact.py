@@ -1,7 +1,5 @@
 """The experiments that need no sampling: matrix splittings, and planning with hallway options."""
 
-from __future__ import annotations
-
 import functools
 import time
 

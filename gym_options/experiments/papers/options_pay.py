@@ -1,7 +1,5 @@
 """Where options pay, and that they cost little elsewhere: each claim beside its baselines."""
 
-from __future__ import annotations
-
 import importlib.util
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """The rows of "options-pay" for `SubtaskDQN`: discovered options in rooms, subtasks in DoorKey."""
 
-from __future__ import annotations
-
 import importlib.util
 import math
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The tabular and linear rows of "options-pay": subtasks, models, many options and covering."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """One run of one agent on one task of the experiment "options-pay"."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass, field

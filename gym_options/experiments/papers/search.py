@@ -1,7 +1,5 @@
 """Acting with and without search through option models (Kumar and Precup, section 4)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium as gym

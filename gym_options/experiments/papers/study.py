@@ -1,7 +1,5 @@
 """What an experiment is given: its size, its map, its folder and ways to fill that."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ from gym_options.experiments.catalog import make_env
 from gym_options.experiments.results import SweepResult
 from gym_options.experiments.sweeps import sweep
 
-Table = list[list[Any]]
+type Table = list[list[Any]]
 
 
 @dataclass

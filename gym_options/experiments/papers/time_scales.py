@@ -1,7 +1,5 @@
 """Many random options of several time scales (Kumar and Precup, sections 5.1 and 5.2)."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Learning in four rooms before and after the goal moves (thesis 5.4.1, Figures 5.4 and 5.5)."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -129,7 +129,7 @@ def test_every_head_learns_on_every_space_and_reloads(kind, policy, make, tmp_pa
     before, seen = [p.clone() for p in model.policy.parameters()], make().reset(seed=0)[0]
     at_first = model.inspect(seen)
     model.learn(200).save(tmp_path / "model")
-    assert not any(map(torch.equal, before, model.policy.parameters()))
+    assert not any(map(torch.equal, before, model.policy.parameters(), strict=True))
     assert (model.inspect(seen).q != at_first.q).all() and (
         model.inspect(seen).beta != at_first.beta
     ).all()

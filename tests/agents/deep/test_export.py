@@ -2,7 +2,6 @@
 
 import gymnasium as gym
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
@@ -41,7 +40,7 @@ def opened(path):
     if path.suffix == ".pt2":
         module = torch.export.load(path).module()
         return lambda **inputs: [x.numpy() for x in module(*map(torch.tensor, inputs.values()))]
-    session = onnxruntime.InferenceSession(path)
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
     return lambda **inputs: session.run(None, inputs)
 
 

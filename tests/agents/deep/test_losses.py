@@ -18,7 +18,6 @@ from gym_options.agents import A2OC, DQNOC, OptionCritic
 from gym_options.agents.deep import losses
 from gym_options.agents.deep.actions import actions_of
 from gym_options.agents.deep.encoders import EmbeddingLinear, Encoder
-from gym_options.agents.deep.updates import can_compile
 from tests.helpers import cosine, random_tables, room
 
 every_agent = pytest.mark.parametrize("kind", [OptionCritic, A2OC, DQNOC])
@@ -198,7 +197,6 @@ def test_a_term_can_be_replaced_and_must_be_one_number():
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
-@pytest.mark.skipif(not can_compile(), reason="this torch cannot compile a gradient")
 def test_compiled_updates_equal_eager_ones():
     eager, compiled = (
         small(restless(OptionCritic), room(), compile=flag, policy_kwargs={"net_arch": [8]})

@@ -223,8 +223,6 @@ def test_a_callback_may_change_rewards_and_restore_weights_and_an_env_may_learn(
 @pytest.mark.parametrize("wrap", [vector.RecordEpisodeStatistics, vector.DictInfoToList])
 def test_restarts_are_neither_learned_from_nor_counted(kind, mode, wrap):
     """A restart pays 0, so learning from it would pull the value below 1 / (1 - γ)."""
-    if (mode, wrap, gym.__version__[:4]) == ("SameStep", vector.RecordEpisodeStatistics, "1.2."):
-        pytest.skip("this version's wrapper itself drops a step of each episode")
     copies = [lambda: gym.wrappers.TimeLimit(Constant(), 3)] * 4
     envs = wrap(gym.vector.SyncVectorEnv(copies, autoreset_mode=mode))
     quick = {"n_steps": 16} if kind is OptionCritic else {"learning_rate": 3e-3}
