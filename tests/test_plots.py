@@ -166,7 +166,7 @@ def test_options_under_a_stock_algorithm_and_where_there_is_no_floor():
 
 def test_an_option_from_a_model_with_memory_shows_its_first_moves_and_keeps_its_memory():
     env = gym.make("GridWorld-v0", layout="S...G")
-    option = Option.from_model(agents.TabularOptionCritic(env, seed=1).learn(5000), until=0.25)
+    option = Option.from_model(agents.TabularOptionCritic(env, seed=0).learn(5000), until=0.25)
     option.policy(0)
     memory = option.policy.state
     top, middle, _ = plots.options([option], env, Figure()).axes

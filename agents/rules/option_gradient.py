@@ -45,8 +45,12 @@ ACTION_VALUE, INTRA_OPTION, AUGMENTED = range(3)
 
 ERROR_SIZE_RATE = 0.002
 LEAST_ERROR_SIZE = 1e-300
-ADVANTAGE_LIMIT = 30.0
-"""A normalised advantage is clipped to this size."""
+ADVANTAGE_LIMIT = 10.0
+"""A normalised advantage is clipped to this size.
+
+The first reward makes the errors far larger than their mean so far. Larger steps could then rule
+out the right action for good.
+"""
 
 RECENT = record_type(
     seen=int,  # What the options saw at the last state.

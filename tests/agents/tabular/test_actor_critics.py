@@ -17,6 +17,13 @@ def test_default_option_critic_nears_the_optimum(env_id):
     assert returns.mean() == pytest.approx(best, rel=0.1)
 
 
+@pytest.mark.parametrize("slip_prob", [0, 0.1])
+def test_no_seed_rules_out_the_way_along_a_corridor(slip_prob):
+    env = gym.make("GridWorld-v0", layout="S...G", slip_prob=slip_prob)
+    runs = (agents.TabularOptionCritic(env, seed=seed).learn(5000) for seed in range(100))
+    assert max(agent.episode_lengths[-20:].mean() for agent in runs) < 8
+
+
 @pytest.mark.parametrize(
     "settings",
     [{}, {"update_all": True}, {"policy_over_options": "learned"}, {"termination_bias": True}],
