@@ -43,14 +43,16 @@ def mixes_fast(rows: csr_array, per_state: int = 1) -> bool:
     n = rows.shape[1]
     if n <= SPREAD:
         return False
+    first = rows.indptr[::per_state]
     for state in (n // 3, n // 2):
-        reached = np.zeros(n, dtype=bool)
-        reached[state] = True
+        reached, frontier = {state}, {state}
         for _ in range(10):
-            block = (np.flatnonzero(reached)[:, None] * per_state + np.arange(per_state)).ravel()
-            reached[rows[block].indices] = True
-            if np.count_nonzero(reached) > SPREAD:
-                return True
+            before = reached.copy()
+            for s in frontier:
+                reached.update(rows.indices[first[s] : first[s + 1]].tolist())
+                if len(reached) > SPREAD:
+                    return True
+            frontier = reached - before
     return False
 
 

@@ -1,17 +1,19 @@
 """Reward and transition models: what happens until a policy or an option stops (3.1, 3.2, 4.3)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
 from gym_options import _checks as check
 from gym_options.mdp import FiniteMDP
 from gym_options.options import Models, Option, TabularOptions
-from gym_options.planning.chains import Resolvent, episodic
-from gym_options.planning.problem import Floats, as_tables, chain, chain_ending
+from gym_options.planning.chains import SMALL, Resolvent, episodic
+from gym_options.planning.problem import Floats, as_tables
+
+KEPT_ENTRIES = 10**7
+"""Transition models are kept for the next reading until they have this many entries in all."""
 
 
 def transition_model(going_on: csr_array, stopping: csr_array) -> csr_array:
@@ -35,24 +37,50 @@ def transition_model(going_on: csr_array, stopping: csr_array) -> csr_array:
     return csr_array(stopping + going_on[:, inside] @ part)
 
 
-def option_parts(
-    mdp: FiniteMDP, options: TabularOptions, o: int
-) -> tuple[csr_array, csr_array, Floats]:
-    """Return an option's discounted steps that go on and that stop, and its rewards."""
-    option = options[o : o + 1]  # Sparse options need not be spread out all at once.
-    P, r = chain(mdp, option.policy[:, 0])
-    beta = option.termination[:, 0]
-    return (
-        P @ sparse.diags_array(mdp.gamma * (1 - beta)),
-        P @ sparse.diags_array(mdp.gamma * beta),
-        r,
+class OptionSteps(NamedTuple):
+    """One discounted step of some options. Row `o * n_states + s` is option `o` in state `s`.
+
+    Attributes:
+        going_on: to the rows in which the option goes on.
+        stopping: to the states in which it stops.
+        reward: of each row.
+        ending: what each row of `going_on` lacks of 1.
+    """
+
+    going_on: csr_array
+    stopping: csr_array
+    reward: Floats
+    ending: Floats
+
+
+def option_steps(mdp: FiniteMDP, options: TabularOptions) -> OptionSteps:
+    """Return the steps of all these options."""
+    n, pi = mdp.n_states, options.policy.transpose(1, 0, 2)
+    actions = np.tile(np.arange(pi[0].size), len(pi))
+    P = csr_array((pi.ravel(), actions, np.arange(0, pi.size + 1, mdp.n_actions))) @ mdp.transitions
+    arrival = P.indices + n * np.arange(len(pi)).repeat(np.diff(P.indptr[::n]))
+    p, beta = mdp.gamma * P.data, options.termination.T.ravel()[arrival]
+    going_on = csr_array((p * (1 - beta), arrival, P.indptr.copy()), shape=(P.shape[0],) * 2)
+    stopping = csr_array((p * beta, P.indices, P.indptr), shape=P.shape)
+    going_on.eliminate_zeros()
+    stopping.eliminate_zeros()
+    reward, ends = (
+        np.einsum("osa,sa->os", pi, x).ravel() for x in (mdp.expected_reward, mdp.ending)
     )
+    ending = 1 - mdp.gamma + mdp.gamma * ends + stopping.sum(axis=1)
+    return OptionSteps(going_on, stopping, reward, ending)
+
+
+def _group_size(mdp: FiniteMDP) -> int:
+    """In a small world, setting up a system costs more than solving it, so options share one."""
+    return max(SMALL // mdp.n_states, 1)
 
 
 class _Transitions(Sequence[csr_array]):
     def __init__(self, mdp: FiniteMDP, options: TabularOptions) -> None:
-        self.mdp, self.options = mdp, options
+        self.mdp, self.options, self._entries = mdp, options, 0
         self._kept: dict[int, csr_array] = {}
+        """Groups of models, by their first option."""
 
     def __len__(self) -> int:
         return len(self.options)
@@ -60,12 +88,14 @@ class _Transitions(Sequence[csr_array]):
     def __getitem__(self, o: Any) -> Any:
         if isinstance(o := range(len(self))[o], range):
             return [self[i] for i in o]
-        if o in self._kept:
-            return self._kept[o]
-        model = transition_model(*option_parts(self.mdp, self.options, o)[:2])
-        if model.nnz * len(self) < 10**7:
-            self._kept[o] = model
-        return model
+        n, size = self.mdp.n_states, _group_size(self.mdp)
+        if (first := o - o % size) not in self._kept:
+            if self._entries > KEPT_ENTRIES:
+                self._entries -= self._kept.popitem()[1].nnz
+            steps = option_steps(self.mdp, self.options[first : first + size])
+            self._kept[first] = transition_model(steps.going_on, steps.stopping)
+            self._entries += self._kept[first].nnz
+        return self._kept[first][(o - first) * n : (o - first + 1) * n]
 
 
 def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
@@ -88,9 +118,10 @@ def option_models(mdp: FiniteMDP, options: Sequence[Option]) -> Models:
     """
     mdp = episodic(mdp)
     options = as_tables(mdp, options)
-    reward = np.empty((mdp.n_states, len(options)))
-    for o in range(len(options)):
-        going_on, stopping, r = option_parts(mdp, options, o)
-        ending = chain_ending(mdp, options[o : o + 1].policy[:, 0]) + stopping.sum(axis=1)
-        reward[:, o] = Resolvent(going_on, r != 0, ending=ending)(r)
+    n, size = mdp.n_states, _group_size(mdp)
+    reward = np.empty((n, len(options)))
+    for first in range(0, len(options), size):
+        going_on, _, r, ending = option_steps(mdp, options[first : first + size])
+        inverse = Resolvent(going_on, r != 0, state_of=lambda row: row % n, ending=ending)
+        reward[:, first : first + size] = inverse(r).reshape(-1, n).T
     return Models(reward, _Transitions(mdp, options))

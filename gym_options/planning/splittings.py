@@ -19,7 +19,7 @@ from gym_options.options import Models, Option
 from gym_options.planning.chains import ConvergenceError, Resolvent, episodic, not_converged
 from gym_options.planning.evaluation import stationary_distribution
 from gym_options.planning.iteration import MAX_SWEEPS
-from gym_options.planning.models import option_parts, transition_model
+from gym_options.planning.models import option_steps, transition_model
 from gym_options.planning.option_values import checked
 from gym_options.planning.problem import Floats, Solution, as_tables, chain
 
@@ -171,7 +171,7 @@ def option_splitting(mdp: FiniteMDP, options: Sequence[Option], index: int) -> S
     mdp = episodic(mdp)
     options = as_tables(mdp, options)
     o = check.integer("index", index, 0, len(options) - 1)
-    return Splitting(mdp, options.policy[:, o], *option_parts(mdp, options, o)[:2])
+    return Splitting(mdp, options.policy[:, o], *option_steps(mdp, options[o : o + 1])[:2])
 
 
 def polling_splitting(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike) -> Splitting:
@@ -189,8 +189,8 @@ def polling_splitting(mdp: FiniteMDP, options: Sequence[Option], mu: ArrayLike) 
     options, mu = checked(mdp, options, mu)
     going_on = stopping = csr_array((mdp.n_states, mdp.n_states))
     for o in range(len(options)):
-        chosen, (goes, stops, _) = sparse.diags_array(mu[:, o]), option_parts(mdp, options, o)
-        going_on, stopping = going_on + chosen @ goes, stopping + chosen @ stops
+        chosen, own = sparse.diags_array(mu[:, o]), option_steps(mdp, options[o : o + 1])
+        going_on, stopping = going_on + chosen @ own.going_on, stopping + chosen @ own.stopping
     return Splitting(mdp, np.einsum("so,soa->sa", mu, options.policy), going_on, stopping)
 
 

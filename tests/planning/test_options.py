@@ -46,6 +46,17 @@ def test_three_levels_agree(seed, cost):
     np.testing.assert_allclose(planning.expected_cost(mdp, options, mu, 0), first)
 
 
+def test_models_that_are_solved_in_groups_equal_those_solved_alone(monkeypatch):
+    monkeypatch.setattr("gym_options.planning.models.KEPT_ENTRIES", 1)
+    mdp = FiniteMDP.from_env(gym.make("FourRooms-v0"))
+    options = random_options(mdp, 9)
+    reward, transition = planning.option_models(mdp, options)
+    for o in 44, 0, 19, 18, 44:
+        alone = planning.option_models(mdp, options[o : o + 1])
+        np.testing.assert_allclose(reward[:, o], alone.reward[:, 0], atol=1e-14)
+        assert abs(transition[o] - alone.transition[0]).max() < 1e-14
+
+
 def test_many_options_are_swept_to_the_same_values():
     mdp = FiniteMDP.from_env(gym.make("FourRooms-v0"), 0.95)
     options, mu = random_options(mdp), np.random.default_rng(0).dirichlet(np.ones(200), 104)
