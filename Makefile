@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 .PHONY: install setup demo lint docs test test-bounds peers benchmarks
 
-PIP := -m pip install --quiet --constraint
+PIP := -m pip install --quiet --no-compile --constraint
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 install: .venv/.runtime

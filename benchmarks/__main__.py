@@ -5,6 +5,7 @@ import importlib
 import json
 import os
 import platform
+import statistics
 from pathlib import Path
 
 from benchmarks.harness import BENCHMARKS, Row
@@ -28,10 +29,11 @@ def machine() -> str:
 
 def write_page() -> None:
     results = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
-    machines = sorted({result["machine"] for result in results.values()})
-    lines = [INTRODUCTION, f"Measured on: {'; '.join(machines)}.\n"]
+    usual = statistics.mode(result["machine"] for result in results.values())
+    lines = [INTRODUCTION, f"Unless a section says otherwise, measured on: {usual}.\n"]
     for name, result in results.items():
-        lines += [f"## {name}\n", f"{result['method']}\n"]
+        where = "" if result["machine"] == usual else f" Measured on: {result['machine']}."
+        lines += [f"## {name}\n", f"{result['method']}{where}\n"]
         lines += ["| work | target | measured | met |", "|---|---|---|---|"]
         for row in map(Row._make, result["rows"]):
             met = {True: "yes", False: "**no**", None: ""}[row.met]
