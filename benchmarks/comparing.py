@@ -1,11 +1,13 @@
 """From a question to a figure."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.harness import Row, benchmark, run_command
+from benchmarks.harness import Row, benchmark
 
 
 @benchmark
@@ -15,7 +17,8 @@ def mountain_car():
     with 95% intervals."""
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        run_command(folder, "compare", "MountainCar-v0", "--jobs", 2, "--out", "out")
+        command = [sys.executable, "-m", "gym_options", "compare", "MountainCar-v0", "--jobs", "2"]
+        subprocess.run([*command, "--out", "out"], cwd=folder, check=True, capture_output=True)
         seconds = time.perf_counter() - began
         table = Path(folder, "out", "table.md").read_text(encoding="utf-8").splitlines()[2:]
         images = Path(__file__).parents[1] / "docs" / "images"

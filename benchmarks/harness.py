@@ -1,7 +1,6 @@
 """What every benchmark uses: registration, side-by-side timing and peak memory."""
 
 import math
-import resource
 import subprocess
 import sys
 import time
@@ -60,17 +59,6 @@ def stepping(env_id: str, steps: int, **settings: object) -> Callable[[], None]:
                 env.reset()
 
     return job
-
-
-def run_command(folder: object, *words: object) -> tuple[float, str]:
-    """Run `gym-options` in a folder; return its CPU seconds, with its workers', and its output."""
-
-    def used() -> float:
-        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    began, command = used(), [sys.executable, "-m", "gym_options", *map(str, words)]
-    done = subprocess.run(command, cwd=str(folder), check=True, capture_output=True, text=True)
-    return used() - began, done.stdout
 
 
 def run_script(code: str) -> tuple[float, float]:

@@ -21,6 +21,8 @@ import numba
 import numpy as np
 from numba.extending import is_jitted, overload
 
+from gym_options._lazy_imports import finish_imports
+
 _NUMBERS = (bool, int, float, complex, str, bytes, type(None), np.generic, np.dtype, enum.Enum)
 _KNOWN_TO_NUMBA = {"numba", "numpy", *sys.stdlib_module_names}
 _UNSET = object()
@@ -148,6 +150,7 @@ class Linker:
         def link(value: Any) -> Linked:
             return self._link(value, names, checked)
 
+        finish_imports(function.__globals__, loaded)
         found = {name: self._watch(function.__globals__.get, name, _UNSET) for name in loaded}
         variables = {x: link(parts.get(x, found[x])) for x in loaded if found[x] is not _UNSET}
         cells = [link(self._watch(getattr, x, "cell_contents")) for x in function.__closure__ or ()]
@@ -206,6 +209,7 @@ class Linker:
         if module.__name__.partition(".")[0] in _KNOWN_TO_NUMBA:
             return Linked(module, module.__name__)
         stand_in, digests = ModuleType(module.__name__), {}
+        finish_imports(vars(module), names)
         for name in sorted(names & vars(module).keys()):
             member = self._link(self._watch(vars(module).get, name), names - {name}, checked)
             vars(stand_in)[name], digests[name] = member

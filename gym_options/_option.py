@@ -1,5 +1,7 @@
 """One option, as callables of the observation. Import these from `gym_options.options`."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable

@@ -21,6 +21,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_options._checks import SetOnce
+from gym_options._lazy_imports import finish_imports
 
 POSITION = ("s", "state")
 """The attributes in which toy-text envs and ours keep the current state."""
@@ -199,6 +200,7 @@ class Reads:
                     raise _Doubt(f"imports `{name}`")
                 if step.opname == "LOAD_GLOBAL":
                     scope = function.__globals__ if name in function.__globals__ else vars(builtins)
+                    finish_imports(scope, [name])
                     self._visit_variable(scope, name, functools.partial(scope.get, name))
                 elif step.opcode in dis.hasname:
                     self._attributes.add(name)
@@ -217,6 +219,7 @@ class Reads:
             named = self._asked_of_envs
             if held := sorted((named & {*own, *POSITION}) - _SCENERY - _LINKS):
                 raise _Doubt(f"reads the env's `{held[0]}`")
+        finish_imports(own, named)
         for name in sorted(named & own.keys()):
             self._visit_variable(own, name, functools.partial(own.get, name))
         if isinstance(holder, types.ModuleType):

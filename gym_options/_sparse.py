@@ -3,6 +3,8 @@
 Away from its states, an option cannot start, ends at once, and takes any action evenly.
 """
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np

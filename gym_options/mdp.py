@@ -1,5 +1,7 @@
 """`FiniteMDP`, the one sparse model of a finite world."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import copy
 from collections.abc import Callable
 from functools import cached_property

@@ -1,5 +1,7 @@
 """What the single environments share: render modes, the viewer and errors."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym

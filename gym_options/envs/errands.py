@@ -1,5 +1,7 @@
 """Errands: a grid in which the same few places are wanted again and again."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """Grid worlds."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import functools
 import hashlib
 import math

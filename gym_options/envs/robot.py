@@ -1,5 +1,7 @@
 """The robot in coloured rooms of Kumar and Precup (2017), section 5.2."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import math
 from typing import TYPE_CHECKING, Any
 

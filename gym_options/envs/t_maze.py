@@ -1,5 +1,7 @@
 """A T-maze, in which a cue must be remembered along a corridor."""
 
+from __future__ import annotations  # So that `inspect.signature` needs no typing-only import.
+
 import functools
 from typing import TYPE_CHECKING, Any
 

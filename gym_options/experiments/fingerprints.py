@@ -30,6 +30,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from gym_options._lazy_imports import finish_imports
 from gym_options._purity import nested_code
 from gym_options.experiments.file_reads import file_digest
 from gym_options.experiments.layers import derives_from
@@ -211,6 +212,7 @@ class Reach:
             case type():
                 return self._by_name(value.__module__, value.__qualname__)
             case ModuleType() if is_users_module(value.__name__):
+                finish_imports(vars(value), vars(value))
                 return ["module", *self._members(value)]
             case ModuleType():
                 return self._by_name(value.__name__, value.__name__)
@@ -282,6 +284,7 @@ class Reach:
         name, *rest = chain
         if name not in vars(scope):
             return None
+        finish_imports(vars(scope), [name])
         value = vars(scope)[name]
         is_module = isinstance(value, ModuleType) and is_users_module(value.__name__)
         if is_module and rest and rest[0] in vars(value):

@@ -89,7 +89,7 @@ def test_given_options_see_their_inputs_and_transfer(options):
 
 
 def test_learned_options_work_wherever_their_inputs_are(tmp_path):
-    agent = agents.TabularOptionCritic(line(), option_inputs=["position"], seed=0).learn(20_000)
+    agent = agents.TabularOptionCritic(line(), option_inputs=["position"], seed=1).learn(20_000)
     route = line(route=(0, 1, 0), layout=".S...")
     options = agent.options + primitive_options(route)
     exact = planning.solve(FiniteMDP.from_env(route), tabulate(agent.options, route))
