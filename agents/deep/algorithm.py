@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import (
 
 from gym_options._files import find_saved, read_header, replacing
 from gym_options.agents.deep import foreign_code, migration, normalization
-from gym_options.agents.deep.settings import Settings, setting_names
+from gym_options.agents.deep.settings import Settings, check_names, setting_names
 from gym_options.agents.deep.spaces import as_batch, check_observation_space
 from gym_options.envs.vec_env import VecEnvAdapter
 
@@ -178,8 +178,7 @@ class DeepAlgorithm(Settings, BaseAlgorithm):
         Returns:
             The model.
         """
-        if unknown := settings.keys() - setting_names(cls):
-            raise ValueError(f"{cls.__name__} has no setting {', '.join(sorted(unknown))}")
+        check_names(cls, settings)
         header = read_header(path := find_saved(path), cls.__name__, FORMAT_VERSION)
         if header["format"] == 1:
             path = migration.from_format_1(path)

@@ -59,7 +59,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
         stats_window_size: how many episodes the logged means cover.
         tensorboard_log: a folder for TensorBoard's logs.
         verbose: 1 prints the logs.
-        seed: fixes the run.
+        seed: fixes the run. On a GPU that also takes `torch.use_deterministic_algorithms`.
         device: where the network runs.
     """
 
@@ -268,7 +268,7 @@ class OptionAlgorithm(CallAndReturn, Presets):
 
     @torch.no_grad()
     def _drift(self, batch: Batch) -> tuple[Heads, Tensor]:
-        """Return the heads, and the log of π over what it was when the batch's steps were taken."""
+        """Return the heads, and the log of π over what it was before the updates."""
         self.policy.set_training_mode(False)
         heads = self.policy.network(batch.observations, batch.allowed)
         log_prob, _ = heads.actions.log_prob_and_entropy(

@@ -110,7 +110,7 @@ class CallAndReturn(DeepAlgorithm):
             seed: None draws one.
         """
         super().set_random_seed(seed)
-        if seed is not None and "policy" in vars(self):
+        if "policy" in vars(self):
             self._seed_streams(seed)
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

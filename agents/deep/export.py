@@ -117,9 +117,10 @@ class ChooserStep(Step):
 
     outputs = ["action"]
 
-    def __init__(self, model: DeepAlgorithm, scores: nn.Module) -> None:
+    def __init__(self, model: DeepAlgorithm, scores: nn.Module, scale: nn.Module) -> None:
         super().__init__(model)
-        self.scores = copy.deepcopy(scores).cpu().eval()
+        # Only a hook leads from the scores to their scale, and `cpu` follows no hook.
+        self.scores, self.scale = (x.cpu().eval() for x in copy.deepcopy((scores, scale)))
         n_options = spaces.flatdim(model.action_space)
         self.state = {"action_masks": torch.ones((2, n_options), dtype=torch.bool)}
 

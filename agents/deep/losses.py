@@ -33,7 +33,7 @@ class Batch(NamedTuple):
         advantage: `[i]`, the action's advantage within the option.
         ending_advantage: `[i]`, V(s) - Q(s, last_option) - η, or 0 at the start of an episode.
         option_advantage: `[i, o]`, Q(s, o) - V(s).
-        old_log_prob: `[i]`, log π(a | s, o) when the step was taken.
+        old_log_prob: `[i]`, log π(a | s, o) before the updates.
         old_beta: `[i]`, β(s, last_option) then, or 1 at the start of an episode.
         old_mu: `[i, o]`, μ(o | s) then.
         clip_range: PPO's ε, as one number; None if nothing is clipped.
@@ -90,7 +90,7 @@ class Others(NamedTuple):
 
     Attributes:
         weight: w = min(1, π(a | s, o') / π(a | s, o)), and 0 for the option o that took it.
-        old_log_prob: log π(a | s, o') when the step was taken.
+        old_log_prob: log π(a | s, o') before the updates.
         target, advantage: as in `Batch`; None unless every option learns from each step.
     """
 

@@ -92,6 +92,7 @@ def normalized(env: VecEnv | None, normalizer: VecNormalize) -> VecEnv:
 def hand_over(old: VecNormalize, new: VecNormalize) -> None:
     """Give a normaliser that has seen nothing yet the statistics of another."""
     if not (old.norm_obs and new.norm_obs):
+        new.ret_rms = copy.deepcopy(old.ret_rms) if new.ret_rms.count < 1 else new.ret_rms
         return
     moments: Any = new.obs_rms
     if all(x.count < 1 for x in (moments.values() if isinstance(moments, dict) else [moments])):

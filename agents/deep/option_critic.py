@@ -34,11 +34,13 @@ class OptionCritic(OptionAlgorithm):
         n_options: how many options to learn.
         deliberation_cost: the cost η of ending an option, in reward units. None is 0 where the
             default `initial_termination` keeps the options long. Otherwise it follows the rewards'
-            scale: it is `RELATIVE_COST` standard deviations of the advantages.
+            scale: it is `RELATIVE_COST` standard deviations of the advantages. A None that is
+            assigned later always means the latter.
         cost_discount: the cost's horizon τ: None for gamma, or 0 for a mere margin.
         learning_rate: the step size, or a function of the share of training that remains. The
             default falls during the second half of each call of `learn`.
-        n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs.
+        n_steps: steps of each env in a rollout. None shares `ROLLOUT_SIZE` among the envs, or
+            twice that for Box actions, with at least 16 for each.
         batch_size: steps in a minibatch.
         n_epochs: passes over each rollout.
         gamma: the discount.
@@ -49,7 +51,7 @@ class OptionCritic(OptionAlgorithm):
         ent_coef: the entropy bonus of the options' policies.
         termination_ent_coef: the entropy bonus of the terminations.
         option_ent_coef: the entropy bonus of the policy over options.
-        usage_ent_coef: an entropy bonus on the options' shares of the choices, to keep all in use.
+        usage_ent_coef: an entropy bonus on the options' shares of the steps, to keep all in use.
         consistency_coef: with `option_inputs`, a penalty on choices among options that depend on
             what the options see. It leaves each option one job.
         diversity_coef: pushes the other options away from the running option's action.

@@ -1,5 +1,6 @@
 """A replay buffer for steps of any length, with n-step returns."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,12 @@ class Samples(NamedTuple):
     next_masks: Tensor | None
 
 
+def _check_finite(name: str, values: NDArray[Any]) -> None:
+    """A step that was kept would break the updates for as long as it is replayed."""
+    if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
+        raise ValueError(f"env returned a NaN or infinite {name}")
+
+
 class OptionReplayBuffer(ReplayBuffer):
     """SB3's buffer, whose actions are options.
 
@@ -62,6 +69,9 @@ class OptionReplayBuffer(ReplayBuffer):
             self.masks = np.zeros((*shape, spaces.flatdim(self.action_space)), dtype=bool)
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: Any) -> None:
+        _check_finite("reward", reward)
+        for observations in obs, next_obs:
+            each(functools.partial(_check_finite, "observation"), observations)
         row = self.pos
         self.cut[row] = done
         for e, info in enumerate(infos):

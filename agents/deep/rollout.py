@@ -17,7 +17,8 @@ class Rollout:
     Attributes:
         observations: what each step began from, and in a last row what the last arrived in.
         actions: `[t, e, :]`, counted from 0; Box actions are not clipped.
-        rewards: a callback may change them, until `on_rollout_end` returns.
+        rewards: a callback may change them, until `on_rollout_end` returns. A replay buffer takes
+            each one when `on_step` returns, or under a `VecNormalize` as the env paid it.
         last_options: the option that arrived; `n_options` at the start of an episode.
         options: the option that chose the action.
         switched: whether that option was chosen anew.

@@ -125,3 +125,9 @@ def _setting_names(agent: type) -> frozenset[str]:
 
 
 setting_names: Callable[[type], frozenset[str]] = functools.cache(_setting_names)
+
+
+def check_names(agent: type, settings: dict[str, Any]) -> None:
+    """Refuse settings that an agent does not have."""
+    if unknown := settings.keys() - setting_names(agent):
+        raise ValueError(f"{agent.__name__} has no setting {', '.join(sorted(unknown))}")

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, is_vecenv_wrapped
 from torch import Tensor, nn
 
@@ -81,6 +82,12 @@ def _spread_bytes(keys: list[str], _: nn.Module, inputs: tuple[Any]) -> Any:
     if not isinstance(seen := inputs[0], dict):
         return (255 * seen).log1p()
     return seen | {key: (255 * seen[key]).log1p() for key in keys}
+
+
+def _spreading_extractor(kind: Any, keys: list[str], space: Any, **settings: Any) -> nn.Module:
+    extractor: nn.Module = kind(space, **settings)
+    extractor.register_forward_pre_hook(functools.partial(_spread_bytes, keys))
+    return extractor
 
 
 class SMDPAlgorithm(DeepAlgorithm):
@@ -167,10 +174,12 @@ class SMDPAlgorithm(DeepAlgorithm):
         return settings if known and fit else {"features_extractor_class": ImageTrunk} | settings
 
     def _setup_model(self) -> None:
-        given, self.policy_kwargs = self.policy_kwargs, self._policy_settings()
+        given, self.policy_kwargs = (
+            self.policy_kwargs,
+            self._with_spreading(self._policy_settings()),
+        )
         super()._setup_model()  # type: ignore[safe-super]
         self.policy_kwargs = given
-        self._spread_small_images()
         self._usage = np.zeros(spaces.flatdim(self.action_space))
         self.value_scale = ValueScale().to(self.device)
         for layer in self._value_layers():
@@ -178,14 +187,17 @@ class SMDPAlgorithm(DeepAlgorithm):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
 
-    def _spread_small_images(self) -> None:
+    def _with_spreading(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Make the log(1 + x) part of the extractor, so that a policy saved alone has it too."""
         parts = parts_of(self.observation_space)
         small = [key for key, x in parts.items() if is_image_space(x) and not fits_dqn_trunk(x)]
         own = self.policy_kwargs.keys() & {"features_extractor_class", "normalize_images"}
-        if self.spreads_small_images and small and not own:
-            for name, module in self.policy.named_modules():
-                if name.endswith("features_extractor"):
-                    module.register_forward_pre_hook(functools.partial(_spread_bytes, small))
+        stock = self.policy_class in self.policy_aliases.values()
+        if own or not (stock and self.spreads_small_images and small):
+            return settings
+        name = "features_extractor_class"
+        kind = settings.get(name, FlattenExtractor)
+        return settings | {name: functools.partial(_spreading_extractor, kind, small)}
 
     def _value_layers(self) -> list[nn.Module]:
         """Return the layers whose outputs are values."""
@@ -372,4 +384,4 @@ class SMDPAlgorithm(DeepAlgorithm):
         """
         from gym_options.agents.deep.export import ChooserStep, write
 
-        write(ChooserStep(self, self._scorer()), path)
+        write(ChooserStep(self, self._scorer(), self.value_scale), path)

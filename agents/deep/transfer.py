@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_options.agents.deep import normalization
-from gym_options.agents.deep.settings import setting_names
+from gym_options.agents.deep.settings import check_names, setting_names
 from gym_options.agents.deep.spaces import parts_of
 from gym_options.agents.option_inputs import OptionInputs
 
@@ -15,11 +15,10 @@ from gym_options.agents.option_inputs import OptionInputs
 def sibling(old: Any, env: Any, settings: dict[str, Any]) -> Any:
     """Return an untrained agent on `env`, with the settings of `old`, that its options fit."""
     kind = type(old)
-    if unknown := settings.keys() - setting_names(kind):
-        raise ValueError(f"{kind.__name__} has no setting {', '.join(sorted(unknown))}")
+    check_names(kind, settings)
     new = kind(policy=old.policy_class, env=env, device=old.device, _init_setup_model=False)
     _check_fits(old, new)
-    kept = (setting_names(kind) | {"convolves", "_halvings"}) & vars(old).keys()
+    kept = (setting_names(kind) | {"convolves", "initiation", "_halvings"}) & vars(old).keys()
     vars(new).update({name: copy.copy(vars(old)[name]) for name in kept})
     for name, value in settings.items():
         new._check_change(name, vars(new).get(name), value)

@@ -85,7 +85,7 @@ class SubtaskDQN(Replaying, CallAndReturn):
         stats_window_size: how many episodes the logged means cover.
         tensorboard_log: a folder for TensorBoard's logs.
         verbose: 1 prints the logs.
-        seed: fixes the run.
+        seed: fixes the run. On a GPU that also takes `torch.use_deterministic_algorithms`.
         device: where the network runs.
 
     Attributes:

@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gym_options import FiniteMDP, planning
-from gym_options.agents import A2OC, DQNOC, OptionCritic, OptionCriticPolicy
+from gym_options.agents import A2OC, DQNOC, OptionCritic, OptionCriticPolicy, SubtaskDQN
 from gym_options.experiments import run_episode, score
 from gym_options.options import tabulate
 from gym_options.wrappers import AugmentedStateWrapper, SMDPWrapper
@@ -209,7 +209,9 @@ def test_bad_input(kind, tmp_path):
     with pytest.raises(ValueError, match="NaN or infinite reward"):
         kind("MlpPolicy", Constant(float("nan"))).learn(200)
     blind = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda x: x * np.nan, None)
-    with pytest.raises(ValueError, match="loss is NaN"):
+    with pytest.raises(
+        ValueError, match="infinite observation" if kind is DQNOC else "loss is NaN"
+    ):
         (model := kind("MlpPolicy", blind)).learn(200)
     assert np.isfinite(parameters(model)).all()
     model.save(tmp_path / "model")
@@ -223,3 +225,21 @@ def test_actions_that_start_at_one():
         score(OptionCritic("MlpPolicy", env, seed=0).learn(6000), env, 100, seed=0).mean_length
         < 4.5
     )
+
+
+@pytest.mark.parametrize("kind", [DQNOC, SubtaskDQN])
+def test_a_nan_reward_is_not_kept_for_replay(kind):
+    model = kind("MlpPolicy", Constant(float("nan")), learning_starts=0, batch_size=16)
+    with pytest.raises(ValueError, match="NaN or infinite reward"):
+        model.learn(64)
+    model.set_env(Constant())
+    assert model.learn(64)._n_updates and np.isfinite(parameters(model)).all()
+
+
+def test_reward_statistics_go_to_a_new_normaliser(tmp_path):
+    def env():
+        return VecNormalize(make_vec_env("CartPole-v1"), norm_obs=False)
+
+    A2OC("MlpPolicy", old := env()).learn(50).save(tmp_path / "model")
+    A2OC.load(tmp_path / "model", new := env())
+    assert new.ret_rms.var == old.ret_rms.var != 1

@@ -228,3 +228,18 @@ def test_the_log_names_the_options(kind, tmp_path):
     model.learn(64)
     row = next(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
     assert (row["usage/0_stay_please"], row["options/usage_1"]) == ("1.0", "0.0")
+
+
+@both
+@pytest.mark.parametrize("policy", ["MlpPolicy", "CnnPolicy"])
+def test_a_policy_that_is_saved_alone_sees_small_images_the_same(kind, policy, tmp_path):
+    space = gym.spaces.Box(0, 255, (3, 7, 7), np.uint8, seed=0)
+    env = gym.wrappers.TransformObservation(Constant(), lambda _: space.sample(), space)
+    model = kind(policy, SMDPWrapper(env, primitive_options(env)), seed=0)
+    model.policy.save(tmp_path / "policy")
+    images = torch.rand(2, 3, 7, 7) / 25
+    before, after = (
+        next(x for name, x in y.named_modules() if name.endswith("features_extractor"))(images)
+        for y in (model.policy.cpu(), type(model.policy).load(tmp_path / "policy", "cpu"))
+    )
+    assert torch.equal(before, after)

@@ -13,6 +13,7 @@ from gym_options.experiments import score
 from gym_options.experiments.errands import roles
 from gym_options.options import tabulate
 from gym_options.wrappers import SMDPWrapper
+from tests.helpers import room
 
 every_agent = pytest.mark.parametrize("kind", [OptionCritic, A2OC, DQNOC])
 HALL = {"layout": ["......."], "landmarks": [(0, 0), (0, 6)], "max_episode_steps": 100}
@@ -143,3 +144,10 @@ def test_inspect_takes_lists_of_dicts_and_single_parts():
         np.testing.assert_array_equal(model.inspect(given).q, expected)
     with pytest.raises(ValueError, match="different numbers"):
         model.inspect({"position": range(7), "task": [0, 1]})
+
+
+@every_agent
+def test_transfer_keeps_the_initiation_sets(kind):
+    only_first = {"initiation": np.tile([True, False, False, False], (8, 1))}
+    model = kind("MlpPolicy", room(), policy_kwargs=only_first)
+    assert model.transfer(room()).inspect(0).mu.tolist() == [[1, 0, 0, 0]]
