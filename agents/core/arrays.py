@@ -66,7 +66,7 @@ class Arrays(dict[str, NDArray[Any]]):
     def restore(self, saved: Mapping[str, Any]) -> None:
         """Copy saved arrays in, or raise a `ValueError` that names one that does not fit."""
         for name, array in self.items():
-            kept = saved.get(name)
+            kept = saved.get(name, array if name.startswith("trace.") else None)  # λ was 0.
             if not isinstance(kept, np.ndarray) or not _same_type(kept.dtype, array.dtype):
                 raise _misfit(name)
             if name.endswith((".indices", ".values")) and kept.ndim == array.ndim == 2:

@@ -40,7 +40,7 @@ def is_unsaved(value: Any) -> bool:
 
 def _arguments(value: Any) -> dict[str, Any]:
     if isinstance(value, spaces.Discrete):
-        return {"n": value.n, "start": value.start}
+        return {"n": value.n, "start": value.start, "dtype": str(value.dtype)}
     if isinstance(value, spaces.Box):
         return {"low": value.low, "high": value.high, "dtype": str(value.dtype)}
     if isinstance(value, spaces.MultiDiscrete):
@@ -84,6 +84,9 @@ def write(path: Any, lineage: list[str], contents: dict[str, Any]) -> None:
         kind = next((c.__name__ for c in type(value).__mro__ if c in _KINDS.values()), None)
         return {"$kind": kind, "arguments": _arguments(value) if kind else None}
 
+    if '"$kind": null' in json.dumps(contents["notes"], default=encode):
+        raise ValueError(f"notes must hold only JSON values and arrays, got {contents['notes']!r}")
+    arrays.clear()
     header = {"format": FORMAT_VERSION, "agent": lineage, **contents}
     text = np.frombuffer(json.dumps(header, default=encode).encode(), np.uint8)
     with (

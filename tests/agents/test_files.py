@@ -126,3 +126,23 @@ def test_a_name_that_fits_two_files_is_refused(kind, name, tmp_path):
     with pytest.raises(ValueError, match=r"ambiguous.*m\.zip and .*m\.npz"):
         getattr(agents, kind).load(tmp_path / "m")
     assert getattr(agents, kind).load(tmp_path / f"m{Path(name).suffix}").num_timesteps
+
+
+def test_a_space_keeps_its_dtype(tmp_path):
+    space = gym.spaces.Discrete(8, dtype=np.int32)
+    env = gym.wrappers.TransformObservation(room(), np.int32, space)
+    agents.QLearning(env).save(tmp_path / "agent")
+    assert agents.QLearning.load(tmp_path / "agent", env).observation_space == space
+
+
+def test_traces_can_be_turned_on_by_loading(tmp_path):
+    (agent := agents.QLearning(room(), seed=0).learn(500)).save(tmp_path / "agent")
+    loaded = agents.QLearning.load(tmp_path / "agent", room(), trace_decay=0.5)
+    np.testing.assert_array_equal(loaded.q_values, agent.q_values)
+    assert loaded.learn(500).trace_decay == 0.5
+
+
+def test_notes_that_would_be_lost_are_refused(tmp_path):
+    (agent := agents.QLearning(room())).notes["map"] = Path("map.txt")
+    with pytest.raises(ValueError, match="notes must hold only JSON"):
+        agent.save(tmp_path / "agent")
