@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
 from gymnasium.spaces import Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 # Their `step` and `reset` may watch or end episodes, but leave transitions and rewards alone.
 _HARMLESS = {
@@ -106,3 +107,9 @@ def departure_from_model(env: gym.Env[Any, Any]) -> str | None:
     if getattr(base, "fickle_passenger", False):
         return "`P` leaves out fickle_passenger=True"
     return None
+
+
+def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    """The attribute comes first, since all of ale-py's envs share one `metadata`."""
+    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))

@@ -279,7 +279,7 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    """Yield a function's code and that of the lambdas, classes and comprehensions in it."""
+    """Yield a function's code and that of the lambdas, classes and generators in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

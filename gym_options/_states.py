@@ -180,3 +180,20 @@ def unbatched(space: spaces.Space[Any], observations: Any) -> tuple[list[Any], b
     if given.shape[batched:] != space.shape:
         raise ValueError(f"observations must have shape {space.shape}, got {given.shape}")
     return list(given if batched else given[None]), batched
+
+
+def row_of(batch: Any, i: int) -> Any:
+    """Return a copy of one entry of a vector env's batch, which may be a dict or a tuple."""
+    if isinstance(batch, dict):
+        return {key: row_of(part, i) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row_of(part, i) for part in batch)
+    return batch[i].copy() if isinstance(batch[i], np.ndarray) else batch[i]
+
+
+def rows_of(batch: Any) -> list[Any]:
+    """Return every `row_of` a batch."""
+    first = batch
+    while isinstance(first, dict | tuple):
+        first = next(iter(first.values() if isinstance(first, dict) else first))
+    return [row_of(batch, i) for i in range(len(first))]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
 from gym_options import _checks as check
@@ -204,7 +205,13 @@ class TabularOptions(MarkovOptions, Fixed):
         n_states = max(self.n_states, other.n_states)
         for options in (self, other):
             options.check_fits(n_states, self.n_actions)
-        names, sizes = self.names + other.names, self.sizes | {"n_states": n_states}
+        firsts = {x.first_state for x in (self, other) if not x.ignores_state} or {self.first_state}
+        if len(firsts) > 1:
+            raise ValueError(
+                f"these tables number their states from {min(firsts)} and {max(firsts)}"
+            )
+        sizes = self.sizes | {"n_states": n_states, "first_state": firsts.pop()}
+        names = self.names + other.names
         if isinstance(self, SparseOptions) or isinstance(other, SparseOptions):
             both = [resized(options, sizes) for options in (self, other)]
             return from_local([x.local(o) for x in both for o in range(len(x))], names, **sizes)
@@ -223,6 +230,12 @@ class TabularOptions(MarkovOptions, Fixed):
                 f"need {n_states or 'one row, as there are no numbered'} states and "
                 f"{n_actions} actions"
             )
+
+    def check_observations(self, space: Any) -> None:
+        own = spaces.Discrete(self.n_states, start=self.first_state)
+        fits = isinstance(space, spaces.Discrete) and (space.n, space.start) == (own.n, own.start)
+        if not (fits or self.ignores_state):
+            raise ValueError(f"options are tables for the states {own}, but env observes {space}")
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} options, {self.n_states} states)"

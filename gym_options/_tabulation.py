@@ -31,7 +31,12 @@ def sizes_of(world: World) -> tuple[int, dict[str, int]]:
     if isinstance(world, FiniteMDP):
         firsts = {"first_state": world.first_state, "first_action": world.first_action}
         return world.n_actions, {"n_states": world.n_states, **firsts}
-    states, actions = world.observation_space, check.discrete("action", world.action_space)
+    return sizes_of_spaces(world.observation_space, world.action_space)
+
+
+def sizes_of_spaces(states: gym.Space[Any], space: gym.Space[Any]) -> tuple[int, dict[str, int]]:
+    """`sizes_of` an env with these observations and actions."""
+    actions = check.discrete("action", space)
     sizes = {"first_action": int(actions.start)}
     if isinstance(states, gym.spaces.Discrete):
         sizes |= {"n_states": int(states.n), "first_state": int(states.start)}

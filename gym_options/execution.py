@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from gym_options import _checks as check
 from gym_options._markov import sources_of
+from gym_options._tabular import resized
+from gym_options._tabulation import sizes_of_spaces
 from gym_options.options import Option, RandomPolicy, TabularOptions, as_list
 
 MAX_NESTING = 100
@@ -60,10 +62,9 @@ class Executor:
         self, options: Sequence[Option], observations: gym.Space[Any], actions: gym.Space[Any]
     ) -> None:
         if isinstance(options, TabularOptions):
-            n_states = (
-                int(observations.n) if isinstance(observations, gym.spaces.Discrete) else None
-            )
-            options.check_fits(n_states, int(check.discrete("action", actions).n))
+            n_actions, sizes = sizes_of_spaces(observations, actions)
+            options.check_fits(sizes.get("n_states"), n_actions)
+            options = resized(options, options.sizes | sizes)
         self.options, self.action_space = as_list(options), actions
         for source in sources_of(self.options):
             source.check_observations(observations)

@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,10 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 
+from gym_options.agents import Sarsa
 from gym_options.cli import main
 from gym_options.experiments import SweepResult, score
+from gym_options.experiments.model_files import Recipe
 from gym_options.experiments.papers import (
     EXPERIMENTS,
     composed,
@@ -219,3 +222,10 @@ def test_zoo(algorithm):
     assert Path(f"logs/{algorithm}/FourRooms-v0_1/FourRooms-v0.zip").exists()
     if algorithm == "oc":
         subprocess.run([*zoo, "enjoy", *shared, "-n", "20", "--no-render"], check=True)
+
+
+def test_a_model_remembers_an_infinite_setting_beside_a_tuple():
+    recipe = Recipe("Sarsa", {"limit": math.inf, "name": "inf"}, "FourRooms-v0", {"goal": (1, 1)})
+    (agent := Sarsa("FourRooms-v0")).notes = recipe.notes()
+    agent.save("model")
+    assert Recipe.of_file("model.npz") == recipe

@@ -56,10 +56,12 @@ class AugmentedMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConst
         show_option(self.env, index, switched, option.name)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
-        if not terminated and (
+        ended = not terminated and (
             self._steps == option.max_steps
             or self._executor.ends(option, index, option.termination(observation))
-        ):
+        )
+        # A learner bootstraps from a truncated state, but it may be one that no option leaves.
+        if ended and (not truncated or self._executor.initiations(observation, False).any()):
             self._choose(observation)
         info = {**info, "option": index, "switched": switched}
         return with_option(observation, self.option), reward, terminated, truncated, info

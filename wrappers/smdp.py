@@ -155,6 +155,12 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         )
         return bool(q[index] < v - 1e-9 * abs(v))
 
+    def _too_long(self, option: Option, index: int) -> ValueError:
+        return ValueError(
+            f"{option.label(index)} has not ended after max_duration={self.max_duration} steps; "
+            "give it max_steps, or the env a time limit"
+        )
+
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
             option = self._startable[action]
@@ -179,6 +185,8 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
                     undiscounted += info["undiscounted_reward"] - reward
                     duration += info["duration"] - 1
                     discount = gamma**duration
+                    if duration > self.max_duration and not (terminated or truncated):
+                        raise self._too_long(option, action)
                 if self.record_transitions:
                     outcome = float(reward), observation, terminated, truncated
                     transitions.append(Transition(self._observation, primitive, *outcome))
@@ -189,10 +197,7 @@ class SMDPWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
                 break
         else:
             if duration > self.max_duration:
-                raise ValueError(
-                    f"{option.label(action)} has not ended after max_duration={self.max_duration} "
-                    "steps; give it max_steps, or the env a time limit"
-                )
+                raise self._too_long(option, action)
         self._observation, mask = observation, self._mask
         if not self._startable or mask is None:
             # A learner bootstraps from a truncated state, but it may be one that no option leaves.

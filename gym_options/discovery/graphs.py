@@ -95,7 +95,7 @@ def bottlenecks(mdp: FiniteMDP, n: int) -> list[int]:
     if mdp.n_states > EXACT_BETWEENNESS:
         sources = np.random.default_rng(0).choice(sources, SOURCES, replace=False)
     score = betweenness(graph, sources)
-    peak = score >= (graph @ diags_array(score)).max(axis=1).toarray().ravel() * (1 - 1e-12)
+    peak = score >= (graph @ diags_array(score)).max(axis=1).toarray() * (1 - 1e-12)
     rank = score + (peak & (score > 0))
     chosen: list[int] = []
     for _ in range(n):

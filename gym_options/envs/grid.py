@@ -105,6 +105,8 @@ class GridWorld(GridSettings, FiniteEnv):
         if move_goal_after is not None:
             self._moves_at = check.integer("move_goal_after", move_goal_after, 0, 2**62)
             self._choices = self._goal_choices(goal_choices)
+        elif goal_choices is not None:
+            raise ValueError("goal_choices has no effect without move_goal_after; leave it out")
         settings = repr((self.rules, self.goal_states, self.layout.starts, move_goal_after))
         self._identity = hashlib.sha256(settings.encode() + self.layout.moves.tobytes()).hexdigest()
         self._set_render_mode(render_mode)
@@ -282,7 +284,8 @@ class FourRooms(GridWorld):
 
     def __init__(self, **settings: Any) -> None:
         south_east = [(row, column) for row in range(8, 12) for column in range(7, 12)]
-        defaults = {"slip_prob": 1 / 3, "goal_choices": south_east}
+        moves = settings.get("move_goal_after") is not None
+        defaults = {"slip_prob": 1 / 3, "goal_choices": south_east if moves else None}
         super().__init__(**{"layout": MAPS / "four_rooms.txt", **defaults, **settings})
 
 

@@ -17,6 +17,8 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_options import _checks as check
+from gym_options._env_code import autoreset_mode
+from gym_options._states import row_of
 from gym_options.envs.vector import NativeVectorEnv
 
 DUMMY_STEP = "dummy_step"
@@ -25,12 +27,6 @@ DUMMY_STEP = "dummy_step"
 _STATELESS = {
     f"gymnasium.wrappers.vector.vectorize_{x}" for x in ("observation", "action", "reward")
 }
-
-
-def _entry(batch: Any, i: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _entry(value, i) for key, value in batch.items()}
-    return batch[i].copy() if isinstance(batch[i], np.ndarray) else batch[i]
 
 
 def _split(info: Any, n: int) -> list[dict[str, Any]]:
@@ -80,9 +76,7 @@ class VecEnvAdapter(VecEnv):
         self, env: VectorEnv[Any, Any, Any], clip_rewards: bool = False, dummy_steps: bool = False
     ) -> None:
         self.env, self.clip_rewards = env, clip_rewards
-        # Some envs share one `metadata` dict among all instances, and keep their own mode apart.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        mode = AutoresetMode(vars(env.unwrapped).get("autoreset_mode", declared))
+        mode = autoreset_mode(env)
         self.dummy_steps = mode is AutoresetMode.NEXT_STEP and not _restarts_single_copies(env)
         self._resets_copies = mode is not AutoresetMode.SAME_STEP and not self.dummy_steps
         if self.dummy_steps and not dummy_steps:
@@ -124,9 +118,9 @@ class VecEnvAdapter(VecEnv):
         if np.count_nonzero(dones):
             for i in np.flatnonzero(dones).tolist():
                 if isinstance(info, list):
-                    last = infos[i].pop("final_obs", _entry(observations, i))
+                    last = infos[i].pop("final_obs", row_of(observations, i))
                 else:
-                    last = _entry(info.get("final_obs", observations), i)
+                    last = row_of(info.get("final_obs", observations), i)
                 infos[i] |= infos[i].pop("final_info", {})
                 infos[i]["terminal_observation"] = last
                 infos[i]["TimeLimit.truncated"] = not terminated[i]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gym_options import _checks as check
 from gym_options._jit import slot, specialise
 from gym_options._sampling import Stream, new_stream
+from gym_options._states import row_of
 from gym_options.envs.dynamics import NO_LIMIT, Dynamics
 
 MAX_ENVS = 2**24
@@ -52,12 +53,6 @@ def _begin_some(world: Any, stream: Stream, mask: NDArray[np.bool_]) -> None:
     for i in range(len(mask)):
         if mask[i]:
             begin(world, i, stream)
-
-
-def _row(batch: Any, i: int) -> Any:
-    if isinstance(batch, dict):
-        return {key: _row(part, i) for key, part in batch.items()}
-    return tuple(_row(part, i) for part in batch) if isinstance(batch, tuple) else batch[i].copy()
 
 
 class NativeVectorEnv(VectorEnv[Any, Any, Any]):
@@ -119,7 +114,7 @@ class NativeVectorEnv(VectorEnv[Any, Any, Any]):
             return np.asarray(batch)
         final = np.full(self.num_envs, None)
         for i in np.flatnonzero(ended).tolist():
-            final[i] = _row(batch, i)
+            final[i] = row_of(batch, i)
         return final
 
     def _frame(self, i: int) -> Any:

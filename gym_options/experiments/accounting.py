@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
+from gym_options._env_code import autoreset_mode
 from gym_options.experiments.layers import beside_each_copy, has_copies, intercepted, layers
 from gym_options.wrappers import AugmentedMDPWrapper, AugmentedStateWrapper, SMDPWrapper
 
@@ -49,12 +50,6 @@ def down_to_task(env: gym.Env[Any, Any]) -> list[Any]:
 def option_wrapper(env: gym.Env[Any, Any]) -> Any:
     """Return the outermost wrapper that runs options, or None."""
     return next((x for x in down_to_task(env) if isinstance(x, OPTION_WRAPPERS)), None)
-
-
-def autoreset_mode(env: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    """The attribute comes first, since all of ale-py's envs share one `metadata`."""
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
 
 
 class Steps(NamedTuple):

@@ -1,5 +1,6 @@
 """Judging the options that an agent has learned on the errands."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -37,8 +38,8 @@ def roles(model: Any, env: gym.Env[Any, Any]) -> Roles:
     return Roles(*map(np.array, zip(*rows, strict=True)))
 
 
-def fewest_steps(route: tuple[int, ...] = ROUTE) -> float:
-    """Return the exact optimum of the mean steps that a route takes."""
-    timed = gym.make("Errands-v0", route=route, step_reward=-1, goal_reward=-1)
+def fewest_steps(route: Sequence[int] = ROUTE, **world: Any) -> float:
+    """Return the exact optimum of the mean steps that a route takes, on the errands' settings."""
+    timed = gym.make("Errands-v0", route=route, step_reward=-1, goal_reward=-1, **world)
     mdp = FiniteMDP.from_env(timed, gamma=1)
     return float(-mdp.start @ planning.solve(mdp).values)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import json
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,6 +33,16 @@ def _world(env: str, settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     return env, settings
 
 
+class _Infinities(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        return ast.Constant(math.inf) if node.id == "inf" else node
+
+
+def _literal(text: str) -> Any:
+    """Read back the `repr` of Python literals, which writes 1e999 as a name."""
+    return ast.literal_eval(_Infinities().visit(ast.parse(text, mode="eval")))
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How a model was made. `agent` is a name that `catalog.agent_class` knows."""
@@ -54,7 +65,7 @@ class Recipe:
         header = read_header(path)
         notes = header.get("notes") or {}
         if "exactly" in notes:
-            return cls(**ast.literal_eval(notes["exactly"]))
+            return cls(**_literal(notes["exactly"]))
         ours = [name for name in header["agent"] if name in catalog.agents.__all__]
         agent = (ours or header["agent"])[0]
         if "env" not in notes or "env_settings" not in notes:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options._running import diversity
+from gym_options._states import row_of, rows_of
 from gym_options.options import MarkovOptions
 
 MAX_SAMPLES = 1000
@@ -37,10 +38,7 @@ class _Tables:
         return np.asarray(np.abs(policy - own[:, None]).sum(axis=2) / 2)
 
     def option_actions(self, observations: Any, option: int, deterministic: bool) -> NDArray[Any]:
-        if isinstance(observations, dict):
-            rows = zip(*observations.values(), strict=True)
-            observations = [dict(zip(observations, row, strict=True)) for row in rows]
-        policy = self.options.tables_at(list(observations)).policy[:, option]
+        policy = self.options.tables_at(rows_of(observations)).policy[:, option]
         chosen = policy if deterministic else self.rng.multinomial(1, policy)
         return np.asarray(self.options.first_action + chosen.argmax(axis=1))
 
@@ -71,11 +69,8 @@ class Visits:
     def add(self, observations: Any, running: NDArray[np.int64], *, copies: NDArray[Any]) -> None:
         """Take in a step of each of these `copies` of the env."""
         for e in copies[self._rng.random(len(copies)) < self._chance].tolist():
-            if isinstance(observations, dict):
-                seen = {key: x[e] if self._batched else x for key, x in observations.items()}
-            else:
-                seen = observations[e] if self._batched else observations
-            self._samples.append((int(running[e]), copy.deepcopy(seen)))
+            seen = row_of(observations, e) if self._batched else copy.deepcopy(observations)
+            self._samples.append((int(running[e]), seen))
         while len(self._samples) > MAX_SAMPLES:
             self._samples = [x for x in self._samples if self._rng.random() < 0.5]
             self._chance /= 2

@@ -30,7 +30,7 @@ def captioned(task: gym.Env[Any, Any]) -> Iterator[Callable[[], Any]]:
         return
     from gym_options.envs.rendering.scene import CaptionedFrames
 
-    scene = CaptionedFrames(task.render, human=False, metadata=task.metadata)
+    scene = CaptionedFrames(task.render, metadata=task.metadata)
 
     def then(show: Callable[[], None]) -> Callable[..., Any]:
         def around(call: Callable[..., Any], *arguments: Any, **named: Any) -> Any:

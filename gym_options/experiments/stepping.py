@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from numpy.typing import NDArray
 
-from gym_options.experiments.accounting import autoreset_mode
+from gym_options._env_code import autoreset_mode
 from gym_options.experiments.layers import is_sb3
 
 

@@ -198,6 +198,9 @@ class SweepFolder:
             write_json(self._path / MARKER, self._marker)
         for seed, files in block.models.items():
             write_model(self._path, self._names.index(block.agent), seed, files)
-        if block.runs:
-            name = f"{self._names.index(block.agent)}-{min(block.runs)}.npz"
-            write_block(self._path / "runs" / name, block.runs)
+        by_series: dict[frozenset[str], dict[int, Run]] = {}  # The runs of a file share theirs.
+        for seed, run in block.runs.items():
+            by_series.setdefault(frozenset(run), {})[seed] = run
+        for runs in by_series.values():
+            name = f"{self._names.index(block.agent)}-{min(runs)}.npz"
+            write_block(self._path / "runs" / name, runs)

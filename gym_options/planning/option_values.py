@@ -116,6 +116,7 @@ def augmented_mdp(
     Returns:
         A model whose states are the pairs `s * n_options + o`.
     """
+    check.number("deliberation_cost", deliberation_cost, 0)
     options, mu = checked(mdp, options, mu)
     n, n_actions = len(options), mdp.n_actions
     check.fits_in_memory("the augmented MDP", len(mdp.reward), n, n + 1, itemsize=64)

@@ -206,3 +206,8 @@ def test_bad_actions(env_id, action):
         env.reset()
         with pytest.raises(ValueError, match=r"action.* from 0 to"):
             env.step(given)
+
+
+def test_goal_choices_need_a_goal_that_moves():
+    with pytest.raises(ValueError, match="no effect without move_goal_after"):
+        gym.make("FourRooms-v0", goal_choices=[(1, 1)])

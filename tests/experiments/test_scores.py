@@ -351,3 +351,10 @@ def test_what_was_learned_on_other_states_is_refused_before_a_step(kind):
         SMDPWrapper(errands(5, route=(1, 0, 1)), options)
         with pytest.raises(ValueError, match=r"options learned on .*Discrete\(5\).*Discrete\(4\)"):
             SMDPWrapper(errands(4), options)
+
+
+@pytest.mark.parametrize("copies", [2, 3, 4])
+def test_options_are_measured_in_a_vector_env_of_tuples(copies):
+    agent = agents.TabularOptionCritic("Blackjack-v1", seed=0).learn(2000)
+    result = score(agent, gym.make_vec("Blackjack-v1", copies), 16, seed=0, single_options=True)
+    assert 0 < result.diversity <= 1 and set(result.returns) <= {-1, 0, 1}

@@ -12,7 +12,7 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from gym_options.agents import A2OC, QLearning
-from gym_options.experiments import sweep
+from gym_options.experiments import SweepResult, sweep
 from gym_options.wrappers import AugmentedStateWrapper
 
 SMALL = {"env": "GridWorld-v0", "total_episodes": 6, "seeds": 3, "n_jobs": 1, "progress_bar": False}
@@ -176,3 +176,13 @@ def test_series_are_wide_copies():
     assert run["returns"].tolist() == [1] * 6
     for view in run, dict(run), dict(run.items()), run.copy():
         assert (view["lengths"].dtype, view.get("returns").dtype) == (np.int64, np.float64)
+
+
+def test_a_series_that_only_some_runs_have_is_kept(tmp_path):
+    def train(agent):
+        return {"always": [1]} | ({"odd": [agent.seed]} if agent.seed % 2 else {})
+
+    sweep("QLearning", "GridWorld-v0", seeds=64, train=train, out=tmp_path, n_jobs=1)
+    runs = SweepResult.load(tmp_path).runs["QLearning"]
+    assert len(runs) == 64
+    assert sorted(run["odd"][0] for run in runs.values() if "odd" in run) == [*range(1, 64, 2)]

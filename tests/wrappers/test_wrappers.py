@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from gym_options import FiniteMDP, planning
-from gym_options.options import Option, TabularOptions, primitive_options
+from gym_options.options import Option, TabularOptions, primitive_options, tabulate
 from gym_options.wrappers import AugmentedMDPWrapper, AugmentedStateWrapper, SMDPWrapper
 from tests.helpers import Constant, random_tables, room
 
@@ -201,3 +201,32 @@ def test_options_of_the_wrong_size():
         SMDPWrapper(gym.make("FourRooms-v0"), primitive_options(room()))
     with pytest.raises(ValueError, match="n_options"):
         AugmentedStateWrapper(room(), 0)
+
+
+def test_tables_are_read_as_the_planners_read_them():
+    space = gym.spaces.Discrete(8, start=1)
+    env = gym.wrappers.TransformObservation(room(), lambda s: s + 1, space)
+    table = TabularOptions(np.eye(4)[np.arange(8) % 4, None], np.ones((8, 1)))
+    wrapped = SMDPWrapper(env, table)
+    assert [wrapped.options[0].policy(s) for s in range(1, 9)] == [0, 1, 2, 3] * 2
+    joined = TabularOptions([[[1, 0, 0, 0]]], [[1]]) + tabulate(table, env)
+    assert [joined[1].policy(s) for s in range(1, 9)] == [0, 1, 2, 3] * 2
+    for other in env, gym.make("FourRooms-v0"):
+        with pytest.raises(ValueError, match=r"tables for the states Discrete\(8\)"):
+            SMDPWrapper(other, [*table, right()])
+
+
+def test_the_augmented_mdp_may_be_cut_off_where_no_option_starts():
+    env = gym.make("GridWorld-v0", layout="S..G", max_episode_steps=1)
+    env = AugmentedMDPWrapper(env, [Option(lambda s: 3, 1, lambda s: s == 0)], lambda s: 0)
+    env.reset(seed=0)
+    assert env.step(3)[:4] == ({"observation": 1, "option": 0}, 0, False, True)
+
+
+def test_max_duration_counts_the_primitive_steps_of_nested_options():
+    inner = corridor([Option(lambda s: 0, max_steps=5)])
+    env = SMDPWrapper(inner, [Option(lambda s: 0)], gamma=0.5, max_duration=8)
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="max_duration=8"):
+        env.step(0)
+    assert inner.step(0)[4]["duration"] == 5 and inner.get_wrapper_attr("_elapsed_steps") == 15

@@ -121,8 +121,8 @@ class CaptionedFrames(Scene):
 
     marks_switches = False
 
-    def __init__(self, frame: Callable[[], Any], human: bool, metadata: dict[str, Any]) -> None:
-        super().__init__(human, metadata)
+    def __init__(self, frame: Callable[[], Any], metadata: dict[str, Any]) -> None:
+        super().__init__(False, metadata)
         self._frame = frame
 
     def draw_world(self) -> pygame.Surface:

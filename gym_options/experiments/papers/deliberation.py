@@ -66,7 +66,7 @@ def run(study: Study) -> Table:
         train=_deep,
     )
     curves = {
-        f"cost {cost:g}": curve
+        f"cost {cost:g}": curve.at(np.arange(1, STAGES + 1))  # Each stage is measured at its end.
         for cost, curve in zip(COSTS, deep.curves("termination_rate").values(), strict=True)
     }
     write_curves(study.folder / "termination_rate.csv", curves, "step", STAGE_STEPS)

@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Iterator
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -15,7 +14,7 @@ from gym_options.agents import OptionCritic
 from gym_options.experiments.errands import fewest_steps
 from gym_options.experiments.papers import pay_subtask_dqn, pay_subtasks, pay_trials
 from gym_options.experiments.papers.pay_trials import POINTS, TASKS, Trial
-from gym_options.experiments.papers.study import Study, Table
+from gym_options.experiments.papers.study import Study, Table, median_and_range
 from gym_options.experiments.results import Curve, SweepResult, mean_curve, write_curves
 from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
@@ -73,17 +72,15 @@ def _each(result: SweepResult, agent: str, series: str) -> NDArray[np.float64]:
     return np.array(result.series(agent, series))
 
 
-def _spread(values: NDArray[Any]) -> str:
-    return f"{np.median(values):.3g} ({values.min():.3g} to {values.max():.3g})"
-
-
 def _met(met: NDArray[np.bool_]) -> str:
     return f"{np.count_nonzero(met)} of {met.size}"
 
 
 def _baselines(result: SweepResult) -> str:
     others = [agent for agent in result.runs if agent != OURS]
-    return "; ".join(f"{agent} {_spread(_each(result, agent, 'return'))}" for agent in others)
+    return "; ".join(
+        f"{agent} {median_and_range(_each(result, agent, 'return'))}" for agent in others
+    )
 
 
 def _rows(results: dict[str, SweepResult]) -> Iterator[list[str]]:
@@ -97,19 +94,19 @@ def _rows(results: dict[str, SweepResult]) -> Iterator[list[str]]:
         yield [
             task,
             f"return {0.9 * best:.3g}; an option for each landmark, β 0.8 there and 0.1 elsewhere",
-            f"{_spread(returns)}; β {np.median(there):.2f} and {np.median(elsewhere):.2f}",
+            f"{median_and_range(returns)}; β {np.median(there):.2f} and {np.median(elsewhere):.2f}",
             _met(distinct & (there >= 0.8) & (elsewhere <= 0.1) & (returns >= 0.9 * best)),
             _baselines(result),
         ]
     steps, most = _each(results["errands"], OURS, "route steps"), 1.25 * fewest_steps()
     tuned, fresh = (
-        _spread(_each(results["errands"], ONE, f"{x} steps")) for x in ("route", "fresh")
+        median_and_range(_each(results["errands"], ONE, f"{x} steps")) for x in ("route", "fresh")
     )
     flat = f"one option after 240,000: fine-tuned {tuned}, fresh {fresh}"
     yield [
         "steps of a route, after 40,000",
         f"{most:.3g}",
-        _spread(steps),
+        median_and_range(steps),
         _met(steps <= most),
         flat,
     ]
@@ -118,7 +115,7 @@ def _rows(results: dict[str, SweepResult]) -> Iterator[list[str]]:
         yield [
             task,
             f"return {least}",
-            _spread(returns),
+            median_and_range(returns),
             _met(returns >= least),
             _baselines(results[task]),
         ]
@@ -138,7 +135,7 @@ def _rows(results: dict[str, SweepResult]) -> Iterator[list[str]]:
     yield [
         DURATIONS,
         "under 2 with no cost, and 3 times that with 0.03",
-        f"{_spread(free)}, then {_spread(costly)}",
+        f"{median_and_range(free)}, then {median_and_range(costly)}",
         _met((free < 2) & (costly >= 3 * free)),
         "",
     ]

@@ -19,7 +19,7 @@ from gym_options.agents.deep.encoders import FourierFeatures
 from gym_options.envs.generators import rooms
 from gym_options.envs.vec_env import VecEnvAdapter
 from gym_options.experiments.papers import pay_trials
-from gym_options.experiments.papers.study import Study, Table
+from gym_options.experiments.papers.study import Study, Table, median_and_range
 from gym_options.experiments.results import SweepResult
 from gym_options.experiments.scoring import score
 from gym_options.mdp import FiniteMDP
@@ -195,31 +195,28 @@ def run(study: Study) -> Table:
     )
 
 
-def _spread(values: NDArray[Any]) -> str:
-    def shown(x: float) -> str:
-        return "never" if x == math.inf else f"{x:,.0f}" if x > 100 else f"{x:.2f}"
-
-    if values.min() == math.inf:
-        return "never"
-    return f"{shown(np.median(values))} ({shown(values.min())} to {shown(values.max())})"
-
-
 def _rows(task: str, result: SweepResult) -> Table:
     def each(agent: str, series: str) -> NDArray[np.float64]:
         return np.array(result.series(agent, series))[:, 0]
 
     def row(work: str, series: str, most: int | None) -> list[str]:
         ours = each(OURS, series)
-        others = (f"{x} {_spread(each(x, series))}" for x in TASKS[task].baselines)
+        others = (f"{x} {median_and_range(each(x, series))}" for x in TASKS[task].baselines)
         met = "" if most is None else f"{np.count_nonzero(ours <= most)} of {len(ours)}"
         target = "" if most is None else f"{most:,}"
-        return [f"SubtaskDQN, {task}: {work}", target, _spread(ours), met, "; ".join(others)]
+        return [
+            f"SubtaskDQN, {task}: {work}",
+            target,
+            median_and_range(ours),
+            met,
+            "; ".join(others),
+        ]
 
     across, steps, _ = TASKS[task]
     measure = "steps over the optimum" if across else "return"
     goal = f"{MOST_OVER_OPTIMUM} of the optimum" if across else f"a return of {LEAST_RETURN}"
     final = row(f"{measure} then", "final", None)
-    final[2] += f"; deterministic {_spread(each(OURS, 'greedy'))}"
+    final[2] += f"; deterministic {median_and_range(each(OURS, 'greedy'))}"
     return [
         row("steps to the first goal", "first goal", FIRST_GOAL_STEPS if across == 4 else None),
         row(f"steps to {goal}", "solved", None if task == "36 rooms" else steps),

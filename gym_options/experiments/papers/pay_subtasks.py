@@ -9,13 +9,13 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_options import agents, discovery, planning, plots
+from gym_options import agents, discovery, plots
 from gym_options.envs.generators import rooms
 from gym_options.envs.layout import MAPS
+from gym_options.experiments.errands import fewest_steps
 from gym_options.experiments.papers import pay_trials, time_scales
-from gym_options.experiments.papers.study import Study
+from gym_options.experiments.papers.study import Study, median_and_range
 from gym_options.experiments.results import SweepResult
-from gym_options.mdp import FiniteMDP
 from gym_options.options import Subtask, primitive_options
 
 BUDGET, ROUTE_BUDGET, POINTS = 500_000, 1_500_000, 50
@@ -79,11 +79,12 @@ def routes(seed: int) -> tuple[Route, Route]:
 
     def route() -> Route:
         stops = rng.permutation(8)[:6].tolist()
-        world = {"layout": rooms(3, 7, seed), "landmarks": landmarks, "route": stops}
-        timed = gym.make("Errands-v0", step_reward=-1, goal_reward=-1, **world)
-        mdp = FiniteMDP.from_env(timed, gamma=1)
-        fewest = float(-mdp.start @ planning.solve(mdp).values)
-        return Route(gym.make("Errands-v0", **world), fewest)
+        world: dict[str, Any] = {
+            "layout": rooms(3, 7, seed),
+            "landmarks": landmarks,
+            "route": stops,
+        }
+        return Route(gym.make("Errands-v0", **world), fewest_steps(**world))
 
     return route(), route()
 
@@ -179,11 +180,6 @@ def _last(result: SweepResult, series: str) -> dict[str, NDArray[np.float64]]:
     return {name: np.array([x[-1] for x in result.series(name, series)]) for name in result.runs}
 
 
-def _spread(values: NDArray[Any]) -> str:
-    figures = np.median(values), values.min(), values.max()
-    return "{} ({} to {})".format(*(f"{x:,.0f}" if x < math.inf else "never" for x in figures))
-
-
 def _row(work: str, figures: dict[str, Any], flat: list[str], factor: float) -> list[str]:
     """The first agent is to have `factor` times the median of the best of the `flat` ones.
 
@@ -196,9 +192,9 @@ def _row(work: str, figures: dict[str, Any], flat: list[str], factor: float) -> 
     return [
         work,
         f"{factor:g} of the best flat agent's: {bound:,.0f}",
-        _spread(ours),
+        median_and_range(ours),
         f"{np.count_nonzero(met)} of {len(met)}",
-        "; ".join(f"{name} {_spread(values)}" for name, values in others),
+        "; ".join(f"{name} {median_and_range(values)}" for name, values in others),
     ]
 
 

@@ -1,11 +1,14 @@
 """What an experiment is given: its size, its map, its folder and ways to fill that."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
 
 from gym_options._files import replacing, write_csv
 from gym_options.experiments.catalog import make_env
@@ -88,3 +91,14 @@ def with_interval(mean: float, low: float, high: float) -> str:
     if abs(high + low - 2 * mean) > 0.05:
         return f"{mean:.1f} ({low:.1f} to {high:.1f})"
     return f"{mean:.1f} ± {(high - low) / 2:.1f}"
+
+
+def median_and_range(values: NDArray[Any]) -> str:
+    """Format some runs' figures. An infinite number of steps is "never"."""
+
+    def shown(x: float) -> str:
+        return "never" if x == math.inf else f"{x:,.0f}" if abs(x) >= 100 else f"{x:.3g}"
+
+    if values.min() == math.inf:
+        return "never"
+    return f"{shown(np.median(values))} ({shown(values.min())} to {shown(values.max())})"
