@@ -3,6 +3,8 @@ BIN := .venv/bin
 
 .PHONY: install setup demo lint docs test test-bounds peers benchmarks
 
+# Compiling all of torch would double the time to install, so Python keeps just what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := -m pip install --quiet --no-compile --constraint
 PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
