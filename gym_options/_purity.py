@@ -279,8 +279,11 @@ def _cell_contents(cell: types.CellType) -> Any:
 
 
 def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
-    """Yield a function's code and that of the lambdas, classes and generators in it."""
+    """Yield a function's code and that of the lambdas, classes and generators in it.
+
+    Annotations are left out, since a call does not evaluate them.
+    """
     yield code
     for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
+        if isinstance(constant, types.CodeType) and constant.co_name != "__annotate__":
             yield from nested_code(constant)

@@ -304,3 +304,13 @@ def test_a_sealed_off_cell_needs_no_option():
 
     with pytest.raises(ValueError, match=f"no option can start in state {n}"):
         agents.SMDPQLearning(StartsElsewhere(env), options)
+
+
+def test_annotations_do_not_count_as_code():
+    def policy(state):
+        def inner(env: gym.Env, rng: random.Random) -> int:
+            return 3
+
+        return inner(None, None)
+
+    assert known_tables([Option(policy, 1)], room()).policy[0, 0, 3] == 1
