@@ -1,6 +1,7 @@
 """The arguments that several commands share."""
 
 import ast
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -44,7 +45,16 @@ def pair_option(flag: str, name: str, text: str) -> Any:
     )
 
 
-COUNT, FILE = click.IntRange(min=1), click.Path(dir_okay=False, path_type=Path)
+class _Count(click.IntRange):
+    """A whole number, which may be written as 1e5."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        with contextlib.suppress(ValueError):
+            value = int(number) if (number := float(value)).is_integer() else value
+        return super().convert(value, param, ctx)
+
+
+COUNT, FILE = _Count(min=1), click.Path(dir_okay=False, path_type=Path)
 STAT = functools.partial(
     click.option,
     "--stat",

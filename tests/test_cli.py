@@ -68,6 +68,11 @@ def test_demo_without_a_display(capsys):
     assert iio.imread("demo.png").std() > 10
 
 
+def test_a_count_may_have_an_exponent(capsys):
+    main(["train", "FourRooms-v0", "--agent", "Sarsa", "--steps", "1e3"])
+    assert "after 1,000 steps" in capsys.readouterr().out
+
+
 def test_sweep():
     main(
         [
@@ -181,6 +186,7 @@ def test_every_experiment_on_a_small_map(name, monkeypatch):
         ("play FourRooms-v0", "no display"),
         ("train FourRooms-v0 --agent Sarsa --n-envs 2", "leave out --n-envs"),
         ("train FourRooms-v0 --wrapper nowhere:Wrapper", "cannot import the wrapper"),
+        ("train Unheard-v0", "write module:Unheard-v0"),
         ("compare FourRooms-v0 --set n_options=1", "n_options"),
         pytest.param("atari Pongg", "unknown game", marks=needs("ale_py")),
     ],

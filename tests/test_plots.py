@@ -7,6 +7,7 @@ from stable_baselines3 import A2C
 
 from gym_options import agents, plots
 from gym_options._palette import PALETTE
+from gym_options.discovery import hallway_options
 from gym_options.experiments import Curve, Episode, SweepResult, run_episode
 from gym_options.options import Option, TabularOptions
 from gym_options.wrappers import AugmentedStateWrapper, SMDPWrapper
@@ -179,3 +180,8 @@ def test_an_option_is_drawn_where_it_passes_a_landmark():
     env = gym.make("Errands-v0")
     top = plots.options([Option(lambda observation: 3)], env, Figure()).axes[0]
     assert len(top.collections[0].U) == len(env.unwrapped.layout.cells)
+
+
+def test_another_maps_options_are_not_drawn():
+    with pytest.raises(ValueError, match=r"tables for the states Discrete\(104\)"):
+        plots.options(hallway_options(gym.make("FourRooms-v0")), room(), Figure())

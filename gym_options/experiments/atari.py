@@ -55,7 +55,9 @@ def rom_name(game: str) -> str:
     try:
         from ale_py import roms
     except ImportError:
-        raise ValueError("Atari needs ale-py: install this package's atari extra") from None
+        raise ValueError(
+            "Atari needs ale-py: install this package's atari extra, on Python 3.14"
+        ) from None
     names = {rom.replace("_", ""): rom for rom in roms.get_all_rom_ids()}
     if (key := re.sub(r"^ale/|-v\d$|[\W_]", "", game.lower())) not in names:
         raise ValueError(f"unknown game {game!r}; give a name such as Pong, Seaquest or MsPacman")

@@ -63,9 +63,10 @@ def make_env(env: Any, num_envs: int | None = None, **settings: Any) -> Any:
     try:
         return gym.make_vec(env, num_envs, **settings) if num_envs else gym.make(env, **settings)
     except (gym.error.Error, TypeError, ImportError) as error:
-        raise ValueError(
-            f"cannot make the env {getattr(env, 'id', env)!r}: {str(error).split(' was raised')[0]}"
-        ) from None
+        cause = str(error).split(" was raised")[0]
+        if isinstance(error, gym.error.UnregisteredEnv):
+            cause += f" If a package registers it, write module:{env}."
+        raise ValueError(f"cannot make the env {getattr(env, 'id', env)!r}: {cause}") from None
 
 
 def wrapper_of(given: Any) -> Callable[[Any], Any]:

@@ -15,6 +15,8 @@ type Floats = NDArray[np.float64]
 
 STATS = {"mean": "mean", "iqm": "interquartile mean"}
 RESAMPLES = 2000
+FEWEST_FOR_A_BOOTSTRAP = 5
+"""A bootstrap stays between the extreme runs, and four runs miss their median once in eight."""
 
 
 class _Band(NamedTuple):
@@ -103,19 +105,40 @@ def _bootstrapped(values: Floats) -> tuple[Floats, Floats, Floats]:
     def iqm(sample: Floats, axis: int) -> Floats:
         return np.asarray(stats.trim_mean(sample, 0.25, axis))
 
-    settings = {"n_resamples": RESAMPLES, "batch": max(2**22 // values.size, 1), "rng": 0}
-    low, high = stats.bootstrap((values,), iqm, method="percentile", **settings).confidence_interval
-    return iqm(values, 0), low, high
+    n, centre = len(values), iqm(values, 0)
+    if n < FEWEST_FOR_A_BOOTSTRAP:
+        mean, low, high = _student(values)
+        return centre, low + centre - mean, high + centre - mean
+    # Plain percentiles are too narrow for few runs. Hesterberg (2015) widens them as t widens z.
+    level = 1 - 2 * stats.norm.cdf(np.sqrt(n / (n - 1)) * stats.t.ppf(0.025, n - 1))
+    low, high = stats.bootstrap(
+        (values,),
+        iqm,
+        method="percentile",
+        confidence_level=level,
+        n_resamples=RESAMPLES,
+        batch=max(2**22 // values.size, 1),
+        rng=0,
+    ).confidence_interval
+    return centre, low, high
 
 
-def summarised(table: Floats, stat: str, seen: Sequence[Any]) -> Curve:
+def extremes(series: Iterable[Any]) -> tuple[float, float]:
+    """Return the least and the greatest value in some series, NaN aside."""
+    ends = np.array(
+        [[np.nan] * 2, *([np.fmin.reduce(x), np.fmax.reduce(x)] for x in series if len(x))]
+    )
+    return np.fmin.reduce(ends, None), np.fmax.reduce(ends, None)
+
+
+def summarised(table: Floats, stat: str, limits: tuple[float, float]) -> Curve:
     """Summarise each column of `table[run, point]` over the runs that have a value there.
 
     Args:
         table: NaN where a run has no value.
         stat: "mean", with Student's t, or "iqm", with a percentile bootstrap over the runs.
-        seen: the series that the table was made from. No interval passes their extremes, so it
-            holds no impossible value, such as a negative length.
+        limits: `extremes` that were seen. No interval passes them, so it holds no impossible
+            value, such as a negative length.
     """
     summarise = _student if check.choice("stat", stat, STATS) == "mean" else _bootstrapped
     known, band = ~np.isnan(table), np.full((3, table.shape[1]), np.nan)
@@ -127,16 +150,13 @@ def summarised(table: Floats, stat: str, seen: Sequence[Any]) -> Curve:
             band[:, first:end] = summarise(values)
         elif len(values):
             band[0, first:end] = values[0]
-    if known.any():
-        values = np.concatenate(seen)
-        band = band.clip(np.nanmin(values), np.nanmax(values))
-    return Curve(*band)
+    return Curve(*band.clip(*limits))
 
 
 def mean_curve(series: Iterable[Any]) -> Curve:
     """Average series. Each point has the runs that last until then."""
     series = list(series)
-    return summarised(padded(series), "mean", series)
+    return summarised(padded(series), "mean", extremes(series))
 
 
 def write_curves(

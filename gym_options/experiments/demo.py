@@ -48,6 +48,8 @@ def demo(
             f"Landmark {landmark} has option {option}, which ends there with probability "
             f"{there:.2f}, and elsewhere with {elsewhere:.2f}."
         )
+    if result.mean_return < best / 2:
+        print("That is too little training for the options to be of use; raise --steps.")
     with _free_name(gif.with_suffix(".png")) as path, replacing(path) as scratch:
         plots.options(model, errands, Figure()).savefig(scratch, dpi=100)
     print(f"The options are drawn in {path.resolve()}")

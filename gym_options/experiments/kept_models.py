@@ -64,6 +64,8 @@ class KeptModels(Mapping[int, Any]):
         Returns:
             The model.
         """
+        if seed not in self:
+            raise KeyError(f"no model of seed {seed!r} was kept; choose from {list(self)}")
         kind = agent_class(self._kind) if isinstance(self._kind, str) else self._kind
         files = {
             k: x.read_bytes() if isinstance(x, Path) else x for k, x in self._files[seed].items()

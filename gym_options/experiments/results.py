@@ -16,6 +16,7 @@ from gym_options.experiments.curves import (
     Curve,
     Floats,
     by_steps,
+    extremes,
     mean_curve,
     padded,
     smoothed,
@@ -204,28 +205,31 @@ class SweepResult:
             x: "episodes" gives a point for each entry. "steps" gives one for each evaluation, or
                 for each hundredth of the primitive steps, from the episodes that end in it.
             stat: "mean", with a Student-t interval; or "iqm", the mean of the middle half of the
-                runs, with a bootstrap interval. No interval passes the extremes of the series.
+                runs, with a bootstrap interval. Intervals stop at the extremes of all runs.
             smooth: first average this many neighbouring points of each run.
             max_points: smooth further, to about this many points.
 
         Returns:
             A curve for each agent that has runs.
         """
-        curves = {}
+        curves, limits = {}, self._extremes(name)
         for agent in filter(self.runs.get, self.runs):
             places, table = self._table(agent, name, x)
             least = len(places) // check.integer("max_points", max_points) if max_points else 1
             width = max(check.integer("smooth", smooth), least)
-            curve = summarised(smoothed(table, width), stat, self.series(agent, name))
+            curve = summarised(smoothed(table, width), stat, limits)
             curves[agent] = curve.at(smoothed(places[None], width)[0])
         return curves
 
-    def _over_runs(self, agent: str, name: str, parts: Any, stat: str) -> tuple[float, ...]:
+    def _extremes(self, name: str) -> tuple[float, float]:
+        """What any agent has reached is possible for all."""
+        return extremes(x for agent in self.runs for x in self.series(agent, name))
+
+    @staticmethod
+    def _over_runs(parts: Any, stat: str, limits: tuple[float, float]) -> tuple[float, ...]:
         """Summarise the mean of a part of each run."""
         means = [[part.mean(dtype=float) if len(part) else np.nan] for part in parts]
-        return tuple(
-            float(x[0]) for x in summarised(np.array(means), stat, self.series(agent, name))
-        )
+        return tuple(float(x[0]) for x in summarised(np.array(means), stat, limits))
 
     def summary(
         self, name: str = "returns", window: slice = slice(-100, None), *, stat: str = "mean"
@@ -240,18 +244,19 @@ class SweepResult:
         Returns:
             For each agent, the statistic and the two ends of its 95% interval.
         """
+        limits = self._extremes(name)
         return {
-            agent: self._over_runs(agent, name, [x[window] for x in self.series(agent, name)], stat)
+            agent: self._over_runs([x[window] for x in self.series(agent, name)], stat, limits)
             for agent in filter(self.runs.get, self.runs)
         }
 
     def _column(self, name: str, stat: str, final: bool) -> list[str]:
-        x, cells = self.defaults(name)[1], []
+        x, cells, limits = self.defaults(name)[1], [], self._extremes(name)
         for agent in filter(self.runs.get, self.runs):
             rows = [row[~np.isnan(row)] for row in self._table(agent, name, x)[1]]
             if final:
                 rows = [r[-1 if self._is_evaluation(name) else len(r) * 9 // 10 :] for r in rows]
-            cells.append(self._over_runs(agent, name, rows, stat))
+            cells.append(self._over_runs(rows, stat, limits))
         return display.with_intervals(cells)
 
     def _count(self, agent: str, names: list[str]) -> str:

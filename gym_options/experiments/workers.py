@@ -32,7 +32,7 @@ def check_workers(n_jobs: int, backend: str | None) -> None:
             from ray.util.joblib import register_ray
         except ImportError:
             raise ValueError(
-                "backend='ray' needs Ray: install this package's cluster extra"
+                "backend='ray' needs Ray: install this package's cluster extra, on Python 3.14"
             ) from None
         register_ray()
 

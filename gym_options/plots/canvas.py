@@ -21,6 +21,6 @@ def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
 
 def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], **place: Any) -> None:
     """Names stay text: no mathematics, and none dropped for a leading underscore."""
-    legend = ax.legend(handles, ["-"] * len(handles), frameon=False, **place)
+    legend = ax.legend(handles, ["-"] * len(handles), edgecolor="none", framealpha=0.85, **place)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=str(name), **AS_TEXT)

@@ -33,7 +33,9 @@ def _one_copy(env: Any) -> gym.Env[Any, Any]:
     elif isinstance(env, gym.vector.SyncVectorEnv):
         env = env.envs[0]
     if not isinstance(env, gym.Env) or not has_floor(env):
-        raise ValueError(f"env must be a grid, the errands or the robot's rooms, got {env!r}")
+        raise ValueError(
+            f"to draw options, env must be a grid, the errands or the robot's rooms, got {env!r}"
+        )
     return env
 
 

@@ -109,3 +109,15 @@ def test_frames_survive_another_env_quitting_pygame(init_again):
     if init_again:
         pygame.font.init()
     assert np.array_equal(env.render(), before)
+
+
+def test_the_bar_names_no_option_while_none_runs():
+    env = SMDPWrapper(
+        gym.make("GridWorld-v0", layout="S....G", render_mode="rgb_array"),
+        [Option(lambda s: 3, 1, name="east")],
+    )
+    env.reset()
+    first = env.render()
+    env.step(0)
+    env.reset()
+    np.testing.assert_array_equal(env.render(), first)

@@ -9,6 +9,7 @@ from scipy import stats
 from gym_options import plots
 from gym_options.agents import SMDPPPO, OptionDyna, QLearning
 from gym_options.experiments import SweepResult, compare, run_episode, score, sweep
+from gym_options.experiments.curves import summarised
 from gym_options.options import Option, Subtask
 from gym_options.wrappers import SMDPWrapper
 from tests.helpers import Stepped
@@ -152,9 +153,27 @@ def test_the_interquartile_mean_ignores_outliers_and_has_scipys_interval():
     values = [1, 10, 11, 12, 13, 14, 15, 9000]
     centre, low, high = result_of(*([x] for x in values)).summary("lengths", stat="iqm")["a"]
     expected = stats.bootstrap(
-        (values,), lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=1
+        (values,),
+        lambda x, axis: stats.trim_mean(x, 0.25, axis),
+        method="percentile",
+        rng=0,
+        n_resamples=2000,
+        confidence_level=0.98852,
     ).confidence_interval
-    assert centre == 12.5 and low == pytest.approx(expected.low, abs=1) and high > 14
+    assert centre == 12.5 and (low, high) == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("runs", [2, 4, 5, 10])
+def test_the_interquartile_means_interval_covers_the_truth(runs):
+    table = np.random.default_rng(0).normal(size=(runs, 1000))
+    _, low, high = summarised(table, "iqm", (-np.inf, np.inf))
+    assert 0.91 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_an_interval_may_reach_what_another_agent_reached():
+    result = result_of([5], [9])
+    result.runs["b"] = result_of([10], [10]).runs["a"]
+    assert result.summary("lengths")["a"] == (7, 5, 10)
 
 
 def test_tables_have_the_figures_and_names_stay_text():

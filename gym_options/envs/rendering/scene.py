@@ -37,6 +37,7 @@ class Scene:
         self.overlays: Overlays | None = None
         self.steps, self.option, self.switched, self.name = 0, -1, False, ""
         self.seen: set[int] = set()
+        self.has_names = False
 
     def fit(self, size: Point) -> None:
         """Set the frame's `size`, and the `origin` in it of a world of this many pixels."""
@@ -52,6 +53,7 @@ class Scene:
         """Name the option that takes the next steps, and whether it has just been chosen."""
         self.option, self.switched, self.name = int(option), bool(switched), name
         self.seen.add(self.option)
+        self.has_names |= bool(name)
 
     def show_start(self, steps: int = 0) -> None:
         """Take note that an episode has begun."""
@@ -80,7 +82,8 @@ class Scene:
             return surface.blit(image, image.get_rect(**place))
 
         end = write(f"step {self.steps}", midright=(self.size[0] - 16, y)).left - 12
-        if not (options := sorted(self.seen - {-1})):
+        options = sorted(self.seen - {-1})
+        if not options or (self.has_names and self.option < 0):
             return surface
         if self.marks_switches and (self.size[0] > 500 or not self.name):
             draw_ring(surface, (x + 8, y), option_colour(-1), 44)
