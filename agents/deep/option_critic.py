@@ -1,7 +1,7 @@
 """The clipped option-critic."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -78,6 +78,7 @@ class OptionCritic(OptionAlgorithm):
     RELATIVE_COST = 0.4
     ROLLOUT_SIZE = 512
     MOST_HALVINGS = 5
+    TRANSFER_BONUS = 0.1
     LENGTH_BY_COST = {"deliberation_cost": None, "initial_termination": 0.5}
     DEFAULTS = Defaults(
         usually={
@@ -240,6 +241,24 @@ class OptionCritic(OptionAlgorithm):
             raise ValueError("consistency_coef needs option_inputs")
         if self.fading and not self.persistence:
             raise ValueError("fading needs persistence, whose leanings it fades")
+
+    def transfer(self, env: Any, frozen: bool = True, **settings: Any) -> Self:
+        """Make a new agent with these options, and with fresh values and policy over options.
+
+        With frozen options only the choice among them explores. So if this agent has no
+        `option_ent_coef`, the new one gets `TRANSFER_BONUS`, unless `settings` give another.
+
+        Args:
+            env: the new task, with the same actions and what the options see.
+            frozen: keep the options as they are, so that only the choice among them learns.
+            settings: settings of the new agent that differ from this one's.
+
+        Returns:
+            The new agent. This one is not changed.
+        """
+        if frozen and not self.option_ent_coef:
+            settings.setdefault("option_ent_coef", self.TRANSFER_BONUS)
+        return super().transfer(env, frozen, **settings)
 
     def loss_terms(self, heads: Heads, batch: Batch) -> dict[str, Tensor]:
         terms = super().loss_terms(heads, batch)

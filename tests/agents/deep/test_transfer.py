@@ -151,3 +151,9 @@ def test_transfer_keeps_the_initiation_sets(kind):
     only_first = {"initiation": np.tile([True, False, False, False], (8, 1))}
     model = kind("MlpPolicy", room(), policy_kwargs=only_first)
     assert model.transfer(room()).inspect(0).mu.tolist() == [[1, 0, 0, 0]]
+
+
+def test_the_choice_among_frozen_options_keeps_exploring():
+    model = blind(OptionCritic, hall())
+    moved = [model.transfer(hall(), **x) for x in ({}, {"frozen": False}, {"option_ent_coef": 0})]
+    assert [x.option_ent_coef for x in (model, *moved)] == [0, 0.1, 0, 0]
