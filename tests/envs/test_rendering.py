@@ -88,11 +88,16 @@ rows = ["#" * 13, "#S" + " " * 9 + "G#", *["#" * 13] * 11]
 env = gym.make("GridWorld-v0", layout=rows, render_mode="human")
 assert [len(run_episode(Closer(), env)) for _ in range(2)] == [3, 0]
 assert not pygame.display.get_init()
+
+from gym_options.agents import A2OC
+with gym.make("FourRooms-v0", render_mode="human") as env:
+    env.reset()
+    A2OC("MlpPolicy", env)  # Its optimiser imports Triton, which crashes beside Mesa's LLVM.
 """
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs Xvfb")
-def test_closing_a_real_window_ends_playback():
+def test_closing_a_real_window_ends_playback_and_torch_loads_beside_one():
     done = subprocess.run(
         ["xvfb-run", "-a", sys.executable, "-c", WINDOW],
         env={**os.environ, "SDL_VIDEODRIVER": "x11"},

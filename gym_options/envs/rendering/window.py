@@ -140,6 +140,9 @@ class Window:
     def _paint(self, scene: Shown) -> None:
         if not self._is_open or not pygame.display.get_init():
             pygame.display.init()
+            if pygame.display.get_driver() == "x11":
+                # OpenGL would load Mesa's LLVM, and torch then crashes as it imports its own.
+                os.environ.setdefault("SDL_FRAMEBUFFER_ACCELERATION", "0")
             pygame.display.set_caption("gym-options")
             pygame.key.set_repeat(350, 120)
             self._is_open = True
