@@ -117,16 +117,22 @@ class _Picked(MarkovOptions):
         return side_by_side(columns.values())
 
 
-def sources_of(options: Sequence[Option]) -> list[MarkovOptions]:
+def _sources_of(options: Sequence[Option]) -> list[MarkovOptions]:
     """Return the collections from which some options were picked, once each."""
     return list({id(x.origin[0]): x.origin[0] for x in options if x.origin}.values())
+
+
+def check_sources(options: Sequence[Option], observations: Any) -> None:
+    """Refuse options that were picked from a collection made for another observation space."""
+    for source in _sources_of(options):
+        source.check_observations(observations)
 
 
 def columns_of(
     options: Sequence[Option], tables_of: Callable[[MarkovOptions], Tables]
 ) -> dict[int, Tables]:
     """Return the column of each option that has an `origin`, reading each source once."""
-    tables = {id(source): tables_of(source) for source in sources_of(options)}
+    tables = {id(source): tables_of(source) for source in _sources_of(options)}
     return {
         o: Tables._make(table[:, [option.origin[1]]] for table in tables[id(option.origin[0])])
         for o, option in enumerate(options)

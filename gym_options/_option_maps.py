@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from gym_options._env_code import defined_in, leaves_observations, wrappers_of
-from gym_options._markov import columns_of, side_by_side, sources_of
+from gym_options._markov import check_sources, columns_of, side_by_side
 from gym_options._option import ModelPolicy
 from gym_options._running import label, names_of
 from gym_options.agents.inspection import Inspection
@@ -223,10 +223,10 @@ def option_maps(model: Any, env: gym.Env[Any, Any], task: int = 0) -> OptionMaps
     places, space = _Places(env, task), env.observation_space
     wrapper = next((x for x in wrappers_of(env) if isinstance(x, SMDPWrapper)), None)
     options, cut = _given_options(model, wrapper)
-    n_actions = gym.spaces.flatdim((env if wrapper is None else wrapper.env).action_space)
+    inner = env if wrapper is None else wrapper.env  # Where the options act.
+    n_actions = gym.spaces.flatdim(inner.action_space)
     if isinstance(model, Sequence):
-        for source in sources_of(options):
-            source.check_observations((env if wrapper is None else wrapper.env).observation_space)
+        check_sources(options, inner.observation_space)
     size = max(min(CHUNK_BYTES // gym.spaces.flatdim(_widest(space)), 4800) // 12, 1) * 12
     chunks, are_actions = [], True
     for first in range(0, len(places.states), size):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_options import _checks as check
-from gym_options._markov import sources_of
+from gym_options._markov import check_sources
 from gym_options._tabular import resized
 from gym_options._tabulation import sizes_of_spaces
 from gym_options.options import Option, RandomPolicy, TabularOptions, as_list
@@ -66,8 +66,7 @@ class Executor:
             options.check_fits(sizes.get("n_states"), n_actions)
             options = resized(options, options.sizes | sizes)
         self.options, self.action_space = as_list(options), actions
-        for source in sources_of(self.options):
-            source.check_observations(observations)
+        check_sources(self.options, observations)
         self.initiations = Initiations(self.options)
         self.random = random.Random()
         self._valid: set[Any] = set()

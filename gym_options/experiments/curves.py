@@ -109,7 +109,7 @@ def _bootstrapped(values: Floats) -> tuple[Floats, Floats, Floats]:
     if n < FEWEST_FOR_A_BOOTSTRAP:
         mean, low, high = _student(values)
         return centre, low + centre - mean, high + centre - mean
-    # Plain percentiles are too narrow for few runs. Hesterberg (2015) widens them as t widens z.
+    # Plain percentiles are too narrow for few runs, so they are widened as t widens z.
     level = 1 - 2 * stats.norm.cdf(np.sqrt(n / (n - 1)) * stats.t.ppf(0.025, n - 1))
     low, high = stats.bootstrap(
         (values,),
